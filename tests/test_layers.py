@@ -8,7 +8,7 @@ PACKAGE = Path(__file__).parents[1] / "monitor"
 # Each may import only those on earlier lines.
 LAYERS = [
     ["core", "errors"],
-    ["config", "state"],
+    ["config", "state", "credentials"],
     ["ingest", "export"],
     ["broker", "join"],
     ["daemon", "offline", "demo"],

@@ -1,6 +1,5 @@
 """Tokens for SASL OAUTHBEARER: from a file, or by OAuth 2's client-credentials grant."""
 
-import base64
 import http.client
 import time
 import urllib.error
@@ -13,6 +12,7 @@ import msgspec
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from monitor.config.schema import OAuthSettings
+from monitor.credentials import NoRedirects, basic_auth
 from monitor.errors import InputError
 
 _TIMEOUT = 10  # seconds
@@ -28,13 +28,6 @@ class TokenError(Exception):
 class _Grant(msgspec.Struct):
     access_token: str
     expires_in: float = 60
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """urllib would send the client's secret on to the new address."""
-
-    def redirect_request(self, *_: Any) -> None:
-        return None
 
 
 class _Provider(AbstractTokenProvider):  # type: ignore[misc]
@@ -66,11 +59,14 @@ class _Provider(AbstractTokenProvider):  # type: ignore[misc]
         form = {"grant_type": "client_credentials"}
         if settings.scope:
             form["scope"] = settings.scope
-        login = f"{quote_plus(settings.client_id or '')}:{quote_plus(settings.client_secret or '')}"
-        headers = {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+        login = quote_plus(settings.client_id or ""), quote_plus(settings.client_secret or "")
+        headers = {"Authorization": basic_auth(*login)}
         request = urllib.request.Request(str(settings.token_url), urlencode(form).encode(), headers)
+        # Plain HTTP is allowed because it stays on this machine, so it must not go to a proxy.
+        proxies = urllib.request.ProxyHandler({} if request.type == "http" else None)
+        opener = urllib.request.build_opener(NoRedirects, proxies)
         try:
-            with urllib.request.build_opener(_NoRedirects).open(request, None, _TIMEOUT) as answer:
+            with opener.open(request, None, _TIMEOUT) as answer:
                 return msgspec.json.decode(answer.read(_MAX_ANSWER), type=_Grant, strict=False)
         except urllib.error.HTTPError as error:
             error.close()

@@ -3,7 +3,6 @@
 import importlib.util
 import ssl
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,7 +14,8 @@ from kafka.protocol.broker_version_data import BrokerVersionData
 
 from monitor.broker.oauth import token_provider
 from monitor.config.schema import KafkaSettings, Secret
-from monitor.errors import InputError
+from monitor.credentials import load_certificate
+from monitor.errors import InputError, guess
 
 # What exact counting needs. `kafka.client` may repeat these, but not change them.
 FIXED = {
@@ -43,7 +43,10 @@ _DEFAULTS = {
     "security_protocol": "PLAINTEXT",
 }
 _WITH_PASSWORD = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
-_PACKAGES = {"AWS_MSK_IAM": "botocore", "GSSAPI": "gssapi"}
+_PACKAGES = {  # that a mechanism needs, and how to get each
+    "AWS_MSK_IAM": ("botocore", 'In a clone of scorewatch, run: pip install ".[msk]"'),
+    "GSSAPI": ("gssapi", "Run: pip install gssapi"),
+}
 _MAX_TEXT = 8000  # its UTF-8 must fit in a Kafka string
 _PROXIES = ("socks5", "socks5h", "http")
 
@@ -188,8 +191,8 @@ def _typed(name: str, value: Any) -> Any:
         return _TYPES[name](value)
     if name in KafkaConsumer.DEFAULT_CONFIG:
         raise ValueError("cannot be set from the config")
-    nearest = get_close_matches(str(name).replace(".", "_"), [*_TYPES, *FIXED], 1, 0)[0]
-    raise ValueError(f"is not a kafka-python setting; the nearest is {nearest}")
+    nearest = guess(str(name).replace(".", "_"), [*_TYPES, *FIXED])
+    raise ValueError(f"is not a kafka-python setting. {nearest}See docs/kafka.md")
 
 
 def _servers(kafka: KafkaSettings) -> list[str]:
@@ -224,8 +227,10 @@ def _check_sasl(kafka: KafkaSettings, options: Mapping[str, Any]) -> None:
         raise InputError("kafka.oauth and kafka.client.sasl_mechanism OAUTHBEARER need each other")
     if mechanism == "AWS_MSK_IAM" and protocol != "SASL_SSL":
         raise InputError("kafka.client: AWS_MSK_IAM needs security_protocol SASL_SSL")
-    if mechanism in _PACKAGES and importlib.util.find_spec(_PACKAGES[mechanism]) is None:
-        raise InputError(f"kafka.client: {mechanism} needs `pip install {_PACKAGES[mechanism]}`")
+    if mechanism in _PACKAGES:
+        package, advice = _PACKAGES[mechanism]
+        if importlib.util.find_spec(package) is None:
+            raise InputError(f"kafka.client: {mechanism} needs {package}. {advice}")
 
 
 def tls_context(options: Mapping[str, Any]) -> ssl.SSLContext:
@@ -244,14 +249,13 @@ def tls_context(options: Mapping[str, Any]) -> ssl.SSLContext:
             fault = "ssl_crlfile does not hold a PEM revocation list"
             context.load_verify_locations(options["ssl_crlfile"])
             context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
-        if "ssl_certfile" in options:
-            fault = "ssl_certfile and ssl_keyfile are not a PEM pair, or ssl_password is wrong"
-            # With no password at all, OpenSSL would ask for one at the terminal.
-            password = options.get("ssl_password", "")
-            context.load_cert_chain(options["ssl_certfile"], options.get("ssl_keyfile"), password)
         if "ssl_ciphers" in options:
             fault = "ssl_ciphers names no cipher that OpenSSL has"
             context.set_ciphers(options["ssl_ciphers"])
     except (OSError, ValueError):
         raise InputError(f"kafka.client.{fault}") from None
+    if "ssl_certfile" in options:
+        files = options["ssl_certfile"], options.get("ssl_keyfile")
+        names = "kafka.client.ssl_certfile and ssl_keyfile"
+        load_certificate(context, *files, names, options.get("ssl_password", ""))
     return context

@@ -13,7 +13,8 @@ from tornado.netutil import bind_sockets
 
 from monitor.config.rules import split_address
 from monitor.config.schema import HttpSettings
-from monitor.errors import InputError, RunError
+from monitor.credentials import load_certificate
+from monitor.errors import RunError
 from monitor.export.routes import Site
 from monitor.export.status import Status
 
@@ -81,11 +82,6 @@ def tls_context(settings: HttpSettings) -> ssl.SSLContext | None:
     if not settings.cert_file:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(settings.cert_file, settings.key_file, password="")
-    except OSError as error:
-        raise InputError(
-            f"http: cert_file and key_file must be a PEM certificate and its unencrypted key: "
-            f"{error.strerror}"
-        ) from None
+    names = "http.cert_file and key_file"
+    load_certificate(context, settings.cert_file, settings.key_file, names)
     return context

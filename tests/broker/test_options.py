@@ -1,5 +1,7 @@
 """`kafka.client` is typed and checked without a network."""
 
+import sys
+
 import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
@@ -43,8 +45,8 @@ def test_text_gets_its_type_and_secrets_stay_out_of_reprs():
 @pytest.mark.parametrize(
     ("client", "words"),
     [
-        ({"sasl_plain_pasword": SECRET}, "the nearest is sasl_plain_password"),
-        ({"security.protocol": "SSL"}, "the nearest is security_protocol"),
+        ({"sasl_plain_pasword": SECRET}, "Did you mean 'sasl_plain_password'?"),
+        ({"security.protocol": "SSL"}, "Did you mean 'security_protocol'?"),
         ({"check_crcs": "false"}, "check_crcs is always true"),
         ({"isolation_level": "read_uncommitted"}, "is always read_committed"),
         ({"enable_auto_commit": "true"}, "is always false"),
@@ -77,6 +79,12 @@ def test_text_gets_its_type_and_secrets_stay_out_of_reprs():
 )
 def test_mistakes_are_named(client, words):
     assert words in refusal(client)
+
+
+def test_msk_names_the_extra_that_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "botocore", None)
+    client = {"security_protocol": "SASL_SSL", "sasl_mechanism": "AWS_MSK_IAM"}
+    assert 'run: pip install ".[msk]"' in refusal(client)
 
 
 @pytest.mark.parametrize("servers", ["a:b", "a:1,", "a:70000", f"me:{SECRET}@a:1", "[::1", "a..b"])
@@ -114,5 +122,6 @@ def test_an_encrypted_key_needs_its_password_and_never_prompts(tmp_path):
     )
     (tmp_path / "client.pem").write_bytes(locked + issued.cert_chain_pems[0].bytes())
     client = {"security_protocol": "SSL", "ssl_certfile": str(tmp_path / "client.pem")}
-    assert "ssl_password is wrong" in refusal(client)
+    assert "which needs no password" in refusal(client)
+    assert "which the password opens" in refusal(client | {"ssl_password": f"not {SECRET}"})
     assert options(client | {"ssl_password": SECRET})["ssl_context"].check_hostname

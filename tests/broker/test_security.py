@@ -206,7 +206,6 @@ class TokenServer(BaseHTTPRequestHandler):
 
 
 def test_the_client_credentials_grant(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(oauth, "_RETRY_AFTER", 0)
     with http_server(TokenServer) as server, serving(mechanism="OAUTHBEARER") as b:
         server.status = 401
@@ -227,6 +226,17 @@ def test_the_client_credentials_grant(monkeypatch):
     assert len(server.seen) == asked
     credentials = f"{USER}:{PASSWORD}".encode()
     assert set(server.seen) == {(b"grant_type=client_credentials&scope=read", credentials)}
+
+
+def test_a_secret_for_this_machine_goes_to_no_proxy(monkeypatch):
+    with http_server(TokenServer) as server, http_server(TokenServer) as proxy:
+        server.status = proxy.status = 200
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.server_port}")
+        monkeypatch.setenv("no_proxy", "")
+        url = f"http://127.0.0.1:{server.server_port}/token"
+        settings = OAuthSettings(token_url=url, client_id=USER, client_secret=Secret(PASSWORD))
+        assert oauth.token_provider(settings).token() == TOKEN
+        assert (len(server.seen), proxy.seen) == (1, [])
 
 
 def test_msk_iam_signs_with_the_environments_credentials(ca, trusting, monkeypatch, tmp_path):

@@ -227,6 +227,7 @@ def test_an_unusable_schema_is_a_rejection(registry, caplog, format, kind):
         ({"password": SECRET}, "needs a username"),
         ({"ca_file": __file__}, "ca_file"),
         ({"cert_file": __file__}, "cert_file"),
+        ({"cert_file": SECRET}, "readable files"),
         ({"key_file": __file__}, "needs a cert_file"),
     ],
 )

@@ -1,18 +1,17 @@
 """A read-only client of the Confluent Schema Registry's REST API."""
 
-import base64
 import ssl
 import time
 from dataclasses import dataclass
 from http.client import HTTPException
-from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import quote, unquote, urlencode, urlsplit
-from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
+from urllib.request import HTTPSHandler, Request, build_opener
 
 import msgspec
 
 from monitor.config.schema import RegistrySettings
+from monitor.credentials import NoRedirects, basic_auth, load_certificate
 from monitor.errors import InputError
 from monitor.ingest.formats.framing import SchemaError, Source
 from monitor.ingest.records import NotYetError
@@ -62,19 +61,12 @@ class _Server:
         return self.url
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """urllib would send the credentials on to wherever a redirect points."""
-
-    def redirect_request(self, *args: Any, **kwargs: Any) -> None:
-        return None
-
-
 class Registry:
     """Calls block, keep to a rate limit, and raise `NotYetError` if there is no proper answer."""
 
     def __init__(self, settings: RegistrySettings) -> None:
         self._servers = [_server(url.strip(), settings) for url in settings.url.split(",")]
-        self._opener = build_opener(_NoRedirects, HTTPSHandler(context=_tls_context(settings)))
+        self._opener = build_opener(NoRedirects, HTTPSHandler(context=_tls_context(settings)))
         self._next_request = 0.0
 
     def by_id(self, schema_id: int, format: str) -> Schema | None:
@@ -182,7 +174,7 @@ def _server(url: str, settings: RegistrySettings) -> _Server:
             raise InputError("kafka.schema_registry.token must be one line of ASCII text")
         authorization = f"Bearer {token}"
     elif username:
-        authorization = "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+        authorization = basic_auth(username, password)
     elif password:
         raise InputError("kafka.schema_registry.password needs a username")
     host = parts.netloc.rpartition("@")[2]
@@ -199,12 +191,6 @@ def _tls_context(settings: RegistrySettings) -> ssl.SSLContext:
             f"kafka.schema_registry.ca_file {settings.ca_file} must be a PEM certificate: {error}"
         ) from None
     if settings.cert_file:
-        try:
-            # With no password at all, OpenSSL would ask for one on the terminal.
-            context.load_cert_chain(settings.cert_file, settings.key_file, password="")
-        except OSError as error:
-            raise InputError(
-                f"kafka.schema_registry.cert_file {settings.cert_file} and key_file must be a PEM "
-                f"certificate and its unencrypted key: {error}"
-            ) from None
+        names = "kafka.schema_registry.cert_file and key_file"
+        load_certificate(context, settings.cert_file, settings.key_file, names)
     return context
