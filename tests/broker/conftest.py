@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from monitor.broker import fetcher, mirror, reader
@@ -12,6 +14,12 @@ def quick_pace(monkeypatch):
     monkeypatch.setattr(fetcher, "LIVE_PACE", 0.01)
     monkeypatch.setattr(fetcher, "IDLE_PACE", 0.02)
     monkeypatch.setattr(mirror, "_RETRY_AFTER", (0.02,))
+
+
+@pytest.fixture
+def said(caplog):
+    caplog.set_level(logging.INFO)
+    return lambda words: sum(words in record.getMessage() for record in caplog.records)
 
 
 @pytest.fixture

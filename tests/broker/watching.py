@@ -43,6 +43,11 @@ class Watch:
         self.until(lambda: len(self.rows) >= len(values) and self.settled())
         assert Counter(row[4] for row in self.rows) == Counter(values)
 
+    def surveys(self, count):
+        """Poll while this many more surveys are made."""
+        seen = set()
+        self.until(lambda: seen.add(self.reader._survey_began) or len(seen) > count + 1)
+
     def settled(self):
         status = self.status
         idle = all(self.reader.caught_up(t) and not self.reader.behind(t) for t in status.lag)
