@@ -82,6 +82,7 @@ class Cursor:
         self._error: int | None = None  # the topic's error code in the last survey
         self._deleted = False
         self._held: set[int] = set()
+        self._assigned: frozenset[int] | None = None  # None for all
         self._logged: dict[tuple[int, str], float] = {}
         self._replicas_until = 0.0
         self._started = False
@@ -106,7 +107,6 @@ class Cursor:
             return
         rows = np.zeros((added, k.STATE_COLUMNS), np.int64)
         rows[:, [k.OFFSET, k.END, k.REPLICA]] = -1
-        rows[:, k.HELD] = [p in self._held for p in range(len(self.state), partitions)]
         self.state = np.concatenate([self.state, rows])
         self.leader, self.epoch, self._goal = (
             np.pad(column, (0, added), constant_values=-1)
@@ -115,6 +115,7 @@ class Cursor:
         self._strikes = np.pad(self._strikes, (0, added))
         self._failed = np.pad(self._failed, (0, added))
         self._recent_ends = []
+        self._mark_held()
 
     # Surveys
 
@@ -256,8 +257,20 @@ class Cursor:
     def hold(self, partitions: set[int]) -> None:
         if partitions != self._held:
             self._held = set(partitions)
-            self.state[:, k.HELD] = [p in partitions for p in range(len(self.state))]
-            self.replan = True
+            self._mark_held()
+
+    def assign(self, partitions: frozenset[int]) -> None:
+        """The others are never fetched, and have no backlog, lag or gaps."""
+        self._assigned = partitions
+        self._mark_held()
+
+    def _is_assigned(self, partition: int) -> bool:
+        return self._assigned is None or partition in self._assigned
+
+    def _mark_held(self) -> None:
+        every = range(len(self.state))
+        self.state[:, k.HELD] = [p in self._held or not self._is_assigned(p) for p in every]
+        self.replan = True
 
     # Reports
 
@@ -272,7 +285,8 @@ class Cursor:
         position = Position(self._topic_id, _known(self.state[:, k.OFFSET]), _known(self.epoch))
         if not self.gaps and (position == self._reported or not position.offsets):
             return None
-        self._reported, gaps, self.gaps = position, self.gaps, []
+        gaps = [gap for gap in self.gaps if self._is_assigned(gap.partition)]
+        self._reported, self.gaps = position, []
         return Fetched(self.topic, self.output.take(), position, gaps)
 
     def ends(self) -> dict[int, int]:
@@ -280,12 +294,14 @@ class Cursor:
 
     def lag(self) -> dict[int, int]:
         offset, end = self.state[:, k.OFFSET], self.state[:, k.END]
-        return _known(np.where((offset < 0) | (end < 0), -1, np.maximum(end - offset, 0)))
+        lag = _known(np.where((offset < 0) | (end < 0), -1, np.maximum(end - offset, 0)))
+        return {p: events for p, events in lag.items() if self._is_assigned(p)}
 
     def behind(self) -> set[int]:
         if self._error:
             return set()
-        return set(np.flatnonzero(self.state[:, k.OFFSET] < self.state[:, k.END]).tolist())
+        behind = set(np.flatnonzero(self.state[:, k.OFFSET] < self.state[:, k.END]).tolist())
+        return behind if self._assigned is None else behind & self._assigned
 
     def caught_up(self) -> bool:
         offsets = self.state[:, k.OFFSET]

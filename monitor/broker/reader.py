@@ -1,4 +1,4 @@
-"""Reads whole topics from saved positions, through any fault of the cluster."""
+"""Reads topics from saved positions, through any fault of the cluster."""
 
 import logging
 import math
@@ -6,8 +6,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from monitor.broker.batches import ROUND_BYTES, Output, warm_up
 from monitor.broker.client import Client
@@ -17,10 +15,8 @@ from monitor.broker.fetcher import Fetcher
 from monitor.broker.mirror import Mirror
 from monitor.broker.options import client_options, unused
 from monitor.config.schema import KafkaSettings
-from monitor.errors import RunError
-from monitor.ingest.records import Packed, Records
 
-__all__ = ["Fetched", "Gap", "KafkaStatus", "Position", "Reader", "recent"]
+__all__ = ["Fetched", "Gap", "KafkaStatus", "Position", "Reader"]
 
 log = logging.getLogger("scorewatch")
 
@@ -29,8 +25,7 @@ _PARTITIONS_A_SECOND = 200
 _SLOWEST_SURVEY = 4.0
 _HURRIED_SURVEY = 0.1  # seconds after the last one, when a fetch has failed
 SILENCE = 5.0  # seconds without an answer after which Kafka counts as down
-_NO_ANSWER = f"no broker has answered for {SILENCE:.0f} seconds"
-_RECENT_TIMEOUT = 15.0
+NO_ANSWER = f"no broker has answered for {SILENCE:.0f} seconds"
 
 
 @dataclass(frozen=True)
@@ -52,8 +47,12 @@ class Reader:
         saved: Mapping[str, Position],
         *,
         back: int | None = None,
+        quiet: bool = False,
     ) -> None:
-        """`topics` says whether each one's keys are wanted. `back` overrides `kafka.start`."""
+        """`topics` says whether each one's keys are wanted. `back` overrides `kafka.start`.
+
+        A `quiet` reader logs no problems, as its caller reports them.
+        """
         options = client_options(kafka)
         if ignored := unused(kafka):
             log.info("kafka.client: reading does not use %s", ", ".join(ignored))
@@ -73,6 +72,7 @@ class Reader:
         self._surveying: Any = None  # a future
         self._survey_began = self._heard = self._polled = -math.inf
         self._survey_every = SURVEY_EVERY
+        self._quiet = quiet
         self._told: set[str] = set()
         self._told_well = self._closed = False
 
@@ -97,6 +97,16 @@ class Reader:
         self._polled = time.monotonic()
         self._mirror.advance()
         return [fetched for cursor in cursors if (fetched := cursor.take())]
+
+    def assign(self, partitions: Mapping[str, frozenset[int]]) -> None:
+        """From now on read only these. The other partitions and topics are still surveyed."""
+        for topic, cursor in self._cursors.items():
+            cursor.assign(partitions.get(topic, frozenset()))
+        self._told_well = True  # the caller says what is read
+
+    def partitions(self, topic: str) -> int:
+        """How many the topic is known to have."""
+        return len(self._cursors[topic].state)
 
     def behind(self, topic: str) -> set[int]:
         """The partitions known to have unread records."""
@@ -171,7 +181,7 @@ class Reader:
         waited = now - self._survey_began
         silent = min(waited, now - self._fetcher.answered) > SILENCE
         if silent and (self._survey.up or not self._survey.problem):
-            self._survey = Survey(False, _NO_ANSWER)
+            self._survey = Survey(False, NO_ANSWER)
             self._tell()
         return now + min(max(waited, 0.004), 0.1)  # look often at first, then less
 
@@ -182,7 +192,7 @@ class Reader:
             self._fetcher.brokers = survey.brokers
         for topic, cursor in self._cursors.items():
             cursor.adopt(survey.topics.get(topic))
-        partitions = sum(len(cursor.state) for cursor in self._cursors.values())
+        partitions = sum(map(self.partitions, self._cursors))
         self._survey_every = min(SURVEY_EVERY + partitions / _PARTITIONS_A_SECOND, _SLOWEST_SURVEY)
         self._tell()
 
@@ -194,6 +204,8 @@ class Reader:
 
     def _tell(self) -> None:
         """Log each problem once, and the end of them all."""
+        if self._quiet:
+            return
         problems = self._problems()
         for problem in problems:
             if problem not in self._told:
@@ -202,46 +214,3 @@ class Reader:
         if not problems and (self._told or not self._told_well):
             log.info("Kafka: reading %s%s", ", ".join(self._cursors), " again" * self._told_well)
             self._told, self._told_well = set(), True
-
-
-class _QuietReader(Reader):
-    def _tell(self) -> None:
-        """Its caller reports the problem."""
-
-
-def recent(kafka: KafkaSettings, topic: str, count: int, keys: bool) -> Records:
-    """Up to `count` of a topic's newest records, or RunError with the reason there are none."""
-    reader = _QuietReader(kafka, {topic: keys}, {}, back=count)
-    deadline = time.monotonic() + _RECENT_TIMEOUT
-    newest = Output(keys).take()
-    try:
-        while not reader.started():
-            for fetched in reader.poll(0.05):
-                newest = _newest([newest, fetched.records], count)
-            status = reader.status()
-            late = time.monotonic() > deadline
-            failed = not status.up and status.problem not in (None, _NO_ANSWER)
-            if status.missing or failed or (late and not len(newest)):
-                raise RunError(f"Kafka: {status.problem or f'topic {topic} sent nothing in time'}")
-            if late:
-                break
-    finally:
-        reader.close()
-    return newest
-
-
-def _newest(parts: list[Records], count: int) -> Records:
-    """The `count` latest rows by time, in their given order."""
-    rows = [(part, row) for part in parts for row in range(len(part))]
-    times = np.concatenate([part.time_ms for part in parts])
-    chosen = np.sort(np.argsort(times, kind="stable")[max(len(times) - count, 0) :])
-    rows = [rows[index] for index in chosen]
-    keyed = parts[0].keys is not None
-    return Records(
-        values=Packed.of([part.values[row] for part, row in rows]),
-        tombstone=np.concatenate([part.tombstone for part in parts])[chosen],
-        keys=Packed.of([part.keys[row] for part, row in rows if part.keys]) if keyed else None,
-        partition=np.concatenate([part.partition for part in parts])[chosen],
-        offset=np.concatenate([part.offset for part in parts])[chosen],
-        time_ms=times[chosen],
-    )

@@ -6,7 +6,7 @@ from argparse import Namespace
 import numpy as np
 
 from monitor.broker.options import client_options
-from monitor.broker.reader import recent
+from monitor.broker.recent import recent
 from monitor.config.load import load_config
 from monitor.core.alerts import describe, format_time
 from monitor.core.monitor import Monitor

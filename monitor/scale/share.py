@@ -5,14 +5,12 @@ It is thrown away at a rebalance, with all that was not committed. The next owne
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 
-from msgspec.structs import replace as replace_fields
+from msgspec.structs import replace
 
-from monitor.broker.cluster import Survey
 from monitor.broker.options import unused
-from monitor.broker.reader import Fetched, Position, Reader
+from monitor.broker.reader import Position, Reader
 from monitor.config.schema import Config, KafkaSettings
 from monitor.core.events import SECOND, Events
 from monitor.core.settings import MonitorSettings
@@ -32,43 +30,14 @@ FULL_ROWS = 200_000  # in one transaction, give or take a round of reading
 CAUGHT_UP_FOR = 15 * SECOND
 
 
-class _PartialReader(Reader):
-    """Watches whole topics, the summary topic too, but fetches only the assigned partitions."""
-
-    def __init__(self, kafka: KafkaSettings, topics: list[str], assignment: Assignment) -> None:
-        client = {name: value for name, value in kafka.client.items() if name not in unused(kafka)}
-        super().__init__(
-            # The other settings are the member's, and the assignment has the offsets for `latest`.
-            replace_fields(kafka, client=client, start="earliest"),
-            dict.fromkeys([*topics, kafka.summary_topic], False),
-            {topic: Position(None, offsets) for topic, offsets in assignment.offsets.items()},
-        )
-        self.owned = dict(assignment.partitions)
-        self._paused: dict[str, set[int]] = {}
-        self._told_well = True  # the worker says what it reads
-
-    def partitions(self, topic: str) -> int:
-        return len(self._cursors[topic].state)
-
-    def poll(self, timeout: float) -> list[Fetched]:
-        return [
-            replace(item, gaps=[gap for gap in item.gaps if gap.partition in owned])
-            for item in super().poll(timeout)
-            if (owned := self.owned.get(item.topic))
-        ]
-
-    def behind(self, topic: str) -> set[int]:
-        return super().behind(topic).intersection(self.owned.get(topic, ()))
-
-    def hold(self, topic: str, partitions: set[int]) -> None:
-        self._paused[topic] = partitions
-        others = set(range(self.partitions(topic))).difference(self.owned.get(topic, ()))
-        super().hold(topic, partitions | others)
-
-    def _adopt(self, survey: Survey) -> None:
-        super()._adopt(survey)
-        for topic in self._cursors:  # before a partition that has just been found is fetched
-            self.hold(topic, self._paused.get(topic, set()))
+def _reader(kafka: KafkaSettings, topics: list[str], assignment: Assignment) -> Reader:
+    # The other settings are the member's, and the assignment has the offsets for `latest`.
+    client = {name: value for name, value in kafka.client.items() if name not in unused(kafka)}
+    kafka = replace(kafka, client=client, start="earliest")
+    saved = {topic: Position(None, offsets) for topic, offsets in assignment.offsets.items()}
+    reader = Reader(kafka, dict.fromkeys(topics, False), saved)
+    reader.assign(assignment.partitions)
+    return reader
 
 
 class _UnsortedFeed(Feed):
@@ -117,8 +86,8 @@ class Share:
     ) -> None:
         """Counts of gaps go on from those of the share `before`."""
         self.assignment = assignment
-        self.reader = _PartialReader(config.kafka, list(decoders), assignment)
         self._topics = [*decoders, config.kafka.summary_topic]
+        self.reader = _reader(config.kafka, self._topics, assignment)
         self._gaps: dict[str, tuple[Counter[str], Counter[str]]] = before._gaps if before else {}
         self._feeds = {t: _UnsortedFeed(decoders[t], {}) for t in assignment.partitions}
         for topic, feed in self._feeds.items():
@@ -150,7 +119,8 @@ class Share:
         offsets, ends = {}, self.reader.status().ends
         for topic, feed in self._feeds.items():
             self._count(feed, feed.release(self.reader.behind(topic)))
-            owned, position, goals = self.reader.owned[topic], feed.position(), self._goals[topic]
+            owned, goals = self.assignment.partitions[topic], self._goals[topic]
+            position = feed.position()
             at = {p: o for p, o in position.offsets.items() if p in owned} if position else {}
             for p, end in ends[topic].items():
                 goals[p] = min(goals.get(p, end), end)
@@ -164,7 +134,7 @@ class Share:
         ends = self.reader.status().ends
         for tally in self._tallies:
             topic = tally.settings.topic
-            feed, owned = self._feeds[topic], self.reader.owned[topic]
+            feed, owned = self._feeds[topic], self.assignment.partitions[topic]
             unread = owned if feed.stalled else self.reader.behind(topic) | (owned - {*ends[topic]})
             yield tally.take(
                 Progress(
@@ -178,18 +148,17 @@ class Share:
     def topics(self) -> dict[str, TopicStatus]:
         kafka, topics = self.reader.status(), {}
         for topic in self._topics:
-            feed, owned = self._feeds.get(topic), self.reader.owned.get(topic, frozenset())
+            feed = self._feeds.get(topic)
             held, stalled = (feed.held_rows(), feed.stalled) if feed else ({}, None)
-            lag = {p: n + held.get(p, 0) for p, n in kafka.lag[topic].items() if p in owned}
+            lag = {p: n + held.get(p, 0) for p, n in kafka.lag[topic].items()}
             gaps, skipped = map(Counter, self._gaps.get(topic, ((), ())))
             topics[topic] = TopicStatus(topic in kafka.missing, lag, gaps, skipped, stalled)
         return topics
 
     def give_up(self) -> None:
         """Go on watching the cluster, with no partitions."""
-        self.assignment, self.reader.owned, self._feeds, self._tallies = NOTHING, {}, {}, []
-        for topic in self._topics:
-            self.reader.hold(topic, set())
+        self.assignment, self._feeds, self._tallies = NOTHING, {}, []
+        self.reader.assign({})
 
     def _count(self, feed: Feed, tables: list[Table]) -> None:
         for table in tables:

@@ -11,7 +11,8 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from monitor.broker import batches, fetcher
 from monitor.broker.client import Consumer
 from monitor.broker.options import client_options
-from monitor.broker.reader import Position, recent
+from monitor.broker.reader import Position
+from monitor.broker.recent import recent
 from monitor.config.schema import KafkaSettings
 from monitor.errors import RunError
 from tests.broker.watching import Watch, numbered
@@ -224,3 +225,25 @@ def test_the_options_serve_kafka_pythons_producer_and_a_group_member(mock):
             member.poll(1000)
         assert member.assignment() == {TopicPartition("t", 0)}
     assert mock.topics() == {"t"}
+
+
+def test_only_assigned_partitions_are_read_and_the_rest_is_watched(scripted):
+    mine, other = scripted.create_topic("t", 2)
+    mine.append(numbered(0, 5))
+    other.append(numbered(100, 105))
+    scripted.create_topic("u")[0].append([b"unread"])
+    with Watch(scripted, topics=("t", "u")) as watch:
+        watch.reader.assign({"t": frozenset({0})})
+        watch.until(lambda: len(watch.rows) >= 5)
+        with scripted.lock:
+            logs = scripted.create_topic("t", 3)
+            for number, log in enumerate(logs):
+                log.append(numbered(5 + 100 * number, 8 + 100 * number))
+        watch.until(lambda: len(watch.rows) >= 8)
+        assert watch.status.lag == {"t": {0: 0}, "u": {}} and not watch.reader.behind("t")
+        assert watch.status.ends == {"t": {0: 3, 1: 3, 2: 3}, "u": {0: 1}}
+        assert (watch.reader.partitions("t"), watch.gaps) == (3, [(0, "recreated", 0)])
+        watch.reader.assign({})
+        logs[0].append([b"unread"])
+        watch.surveys(3)
+        assert [row[4] for row in watch.rows] == numbered(0, 8)
