@@ -21,7 +21,7 @@ REFETCHES = 2  # of a corrupt batch, before it is skipped
 _PATIENCE = 3  # surveys for which a partition may fail before it is reported
 _LOG_EVERY = 60  # seconds between lines about one kind of gap in one partition
 _REPLICA_SECONDS = 300  # after which the leader is asked again which replica to read from
-_STALE_SECONDS = 30  # for which a broker that lags may still describe a deleted topic
+_STALE_SECONDS = 30  # for which a broker that lags may describe a deleted topic, or miss a live one
 _ABSENT = errors.UnknownTopicOrPartitionError.errno
 _FORBIDDEN = errors.TopicAuthorizationFailedError.errno
 _OUT_OF_RANGE = errors.OffsetOutOfRangeError.errno
@@ -80,7 +80,7 @@ class Cursor:
         self._first_partitions = 0  # partitions added later are read from their start
         self._old_id, self._old_id_until = "", 0.0
         self._error: int | None = None  # the topic's error code in the last survey
-        self._deleted = False
+        self._absent_since = self._absent_until = 0.0  # while surveys do not find the topic
         self._held: set[int] = set()
         self._assigned: frozenset[int] | None = None  # None for all
         self._logged: dict[tuple[int, str], float] = {}
@@ -136,7 +136,7 @@ class Cursor:
             if layout is not None and layout.error:
                 self._error = layout.error
                 if layout.error == _ABSENT:
-                    self._deleted, self._back = len(self.state) > 0, None
+                    self._note_absence()
             return
         if self._is_new_topic(layout):
             self._start_again()
@@ -145,27 +145,35 @@ class Cursor:
             log.info("Topic %s now has %d partitions", self.topic, count)
         self._first_partitions = self._first_partitions or count
         self.live_id, self._topic_id = layout.topic_id, layout.topic_id or self._topic_id
-        self._error, self._deleted = 0, False
+        self._error, self._absent_since = 0, 0.0
         self._grow(count)
         if time.monotonic() > self._replicas_until:
             self._replicas_until = time.monotonic() + _REPLICA_SECONDS
             self.state[:, k.REPLICA] = -1
         self._adopt_partitions(layout)
 
+    def _note_absence(self) -> None:
+        self._back = None  # all of a topic that appears later is new
+        if len(self.state):
+            self._absent_until = time.monotonic()
+            self._absent_since = self._absent_since or self._absent_until
+
     def _is_new_topic(self, layout: Layout) -> bool:
         if self._topic_id and layout.topic_id:
             return self._topic_id != layout.topic_id
         # Brokers before Kafka 2.8 have no topic ids, so go by what was seen.
-        if self._deleted:
+        if self._absent_since and self._absent_until - self._absent_since > _STALE_SECONDS:
             return True
-        first_contact = self._error is None
+        # A broker that has just started may miss a topic, so a short absence is no proof.
+        was_absent = bool(self._absent_since)
+        first_contact = was_absent or self._error is None
         if len(layout.end) < len(self.state):  # partitions never go, but news of them can be late
             return first_contact or bool(self._strikes[-1] >= _PATIENCE)
         read = np.flatnonzero(self._before[:, k.OFFSET] > 0)
         if not len(read) or not (first_contact or _OUT_OF_RANGE in self._before[:, k.ERROR]):
             return False
-        ends = layout.end[read]
-        return bool(np.all((ends >= 0) & (ends < self._before[read, k.OFFSET])))
+        is_short = (layout.end[read] >= 0) & (layout.end[read] < self._before[read, k.OFFSET])
+        return bool(is_short.any() if was_absent else is_short.all())
 
     def _start_again(self) -> None:
         log.warning("Topic %s was recreated; reading the new one from its start", self.topic)

@@ -2,9 +2,10 @@
 
 import pytest
 
-from monitor.broker import reader
+from monitor.broker import cursor, reader
 from monitor.broker.reader import Position
 from tests.broker.watching import Watch, numbered
+from tests.support.scripted_broker import METADATA
 
 
 @pytest.mark.parametrize("kind", ["mock", "noida"])
@@ -65,6 +66,28 @@ def test_without_topic_ids_fewer_partitions_mean_a_new_topic(noida):
     with Watch(noida, saved={"t": Position(None, {0: 4, 1: 4})}) as watch:
         watch.expect(numbered(0, 10))
         assert watch.gaps == [(0, "recreated", 0), (1, "recreated", 0)]
+
+
+@pytest.mark.parametrize(
+    ("refill", "stale_seconds"), [(None, 600), (3, 600), (30, 0)], ids=["same", "short", "late"]
+)
+def test_without_topic_ids_a_brief_absence_counts_nothing_twice(
+    scripted, monkeypatch, refill, stale_seconds
+):
+    """A broker that has just started may not know a topic yet."""
+    monkeypatch.setattr(cursor, "_STALE_SECONDS", stale_seconds)
+    scripted.versions[METADATA] = 9
+    scripted.create_topic("t")[0].append(numbered(0, 10))
+    with Watch(scripted) as watch:
+        watch.expect(numbered(0, 10))
+        logs = scripted.topics.pop("t")
+        watch.problem("topic t does not exist")
+        watch.surveys(3)
+        with scripted.lock:
+            scripted.topics["t"] = scripted.create_topic("t") if refill else logs
+            scripted.topics["t"][0].append(more := numbered(10, 10 + (refill or 5)))
+        watch.expect(numbered(0, 10) + more)
+        assert watch.gaps == ([(0, "recreated", 0)] if refill else [])
 
 
 def test_a_topic_recreated_while_the_connection_was_lost(scripted):

@@ -31,6 +31,7 @@ MESSAGES = {
     23: (consumer, "OffsetForLeaderEpoch", 3),
     36: (sasl, "SaslAuthenticate", 1),
 }
+OLDEST = {1: 4, 2: 1, 23: 2}  # Kafka 4 has dropped the versions before these
 USER, PASSWORD, TOKEN = "watcher", "pass-word-5521", "token-7733"
 
 
@@ -108,6 +109,8 @@ class Session(socketserver.BaseRequestHandler):
                 key, version, serial = struct.unpack_from(">hhi", data)
                 if key not in MESSAGES or not (self.known or key in (17, 18, 36)):
                     return
+                if version < OLDEST.get(key, 0):
+                    return
                 module, name, _ = MESSAGES[key]
                 request = getattr(module, f"{name}Request").decode(data, version, header=True)
                 with broker.lock:
@@ -120,7 +123,8 @@ class Session(socketserver.BaseRequestHandler):
                     link.sendall(data)
 
     def on_apiversions(self, _):
-        return {"api_keys": [(key, 0, newest) for key, newest in self.server.versions.items()]}
+        offered = self.server.versions.items()
+        return {"api_keys": [(key, min(OLDEST.get(key, 0), top), top) for key, top in offered]}
 
     def on_metadata(self, request):
         broker, topics = self.server, []
