@@ -46,6 +46,7 @@ def test_a_value_in_another_format_names_that_format(registry):
         assert "schema.file" in format_hint(avro[5:], configured)
         assert "schema.file" in format_hint(protobuf[6:], configured)
     assert "format: protobuf" in format_hint(protobuf[6:], "avro")
+    assert "ids in headers" in format_hint(avro[5:], "avro")
 
 
 @pytest.mark.parametrize("value", [b"", b"\0", b"0.5,1", b'{"a": "\xe9', b'{"a":' * 3000], ids=len)

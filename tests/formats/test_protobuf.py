@@ -145,6 +145,17 @@ def test_a_schema_file_reads_framed_and_unframed_values(registry, root, types, e
     assert decoder.field_names(full) == decoder.field_names(full[6:]) != []
 
 
+def test_an_unframed_event_of_zeros_takes_no_bytes_and_counts(tmp_path):
+    path = tmp_path / "e.proto"
+    path.write_text('syntax = "proto3"; message E { double score = 1; int32 label = 2; }')
+    event = compile_proto(tmp_path, path.name)("E")
+    values = [event(score=score, label=label) for score, label in [(0, 0), (0.5, 1), (0, 0)]]
+    decoder = from_file(path, ["score", "label"], "E")
+    decoded = decode(decoder, [value.SerializeToString() for value in values])
+    assert (decoded.columns, decoded.unreadable) == ({"score": [0, 0.5, 0], "label": [0, 1, 0]}, {})
+    assert decode(decoder, [b""]).columns == {"score": [0], "label": [0]}
+
+
 def test_message_indexes_choose_the_type_of_each_value(registry, types, events):
     [first, _] = protobuf_values(registry, events)
     [outer] = protobuf_values(registry, [types("shop.Outer")(tags={"a": "b"})])

@@ -168,6 +168,31 @@ def test_a_replica_that_lags_gets_a_second_chance(registry):
     assert decode(connect(registry, "avro", ["n"]), [value]).columns == {"n": [1]}
 
 
+@pytest.mark.parametrize("others", [3, 50])
+def test_a_replica_that_lags_when_other_topics_have_taken_ids(registry, others):
+    decoder = connect(registry, "avro", ["n"])
+    decode(decoder, [new_value(registry)])
+    for number in range(others):
+        new_value(registry, f"Other{number}")
+    registry.hidden[registry.next_id] = 1
+    assert decode(decoder, [new_value(registry, "Next")]).columns == {"n": [1]}
+
+
+def test_rare_event_types_are_all_read_without_a_highest_id(registry):
+    registry.tells_max_id, values = False, []
+    for number in range(8):
+        registry.next_id += 100
+        values.append(new_value(registry, f"E{number}"))
+    assert decode(connect(registry, "avro", ["n"]), values).columns == {"n": [1] * 8}
+
+
+def test_a_context_is_named_in_the_url(registry, caplog):
+    value, registry.context = new_value(registry), ".linked"
+    assert decode(at(registry.url), [value]).unreadable == {0: "unknown_schema"}
+    assert "/contexts/NAME" in caplog.text
+    assert decode(at(f"{registry.url}/contexts/.linked"), [value]).columns == {"n": [1]}
+
+
 @pytest.mark.parametrize("tells_max_id", [True, False])
 @pytest.mark.parametrize("first_id", [1, 100_001])
 def test_random_ids_neither_flood_the_registry_nor_hide_a_new_schema(tells_max_id, first_id):
@@ -200,6 +225,11 @@ def test_a_schema_of_another_type_is_named(registry, caplog):
     decoded = decode(connect(registry, "avro", ["n"]), [framed(schema_id, b"\0\x08\x01")])
     assert decoded.unreadable == {0: "wrong_format"}
     assert "set format: protobuf" in caplog.text
+
+
+def test_an_avro_value_does_not_stop_a_protobuf_topic(registry):
+    decoded = decode(connect(registry, "protobuf", ["n"]), [new_value(registry)])
+    assert decoded.unreadable == {0: "wrong_format"}
 
 
 @pytest.mark.parametrize(("format", "kind"), [("avro", "AVRO"), ("protobuf", "PROTOBUF")])

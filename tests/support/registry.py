@@ -13,12 +13,13 @@ class LocalRegistry:
         self.authorization = None  # the header that requests must have
         self.tells_max_id = True  # Confluent's does; some others ignore `fetchMaxId`
         self.refuses_format = False  # answer `format=serialized` with 501, as Redpanda may
+        self.context = None  # the schemas are only under /contexts/NAME
         self.fault = None  # (status, body, headers): the answer to every request
         self.hidden = {}  # id: how many more requests do not find it, as on a lagging replica
         self.open = threading.Event()  # requests hang while this is clear
         self.open.set()
         self.requests = []  # (path, Authorization header) of every GET
-        self._next_id = first_id
+        self.next_id = first_id
         self._schemas = {}
         self._subjects = {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -46,7 +47,7 @@ class LocalRegistry:
             entry["references"] = list(references)
         schema_id = next((i for i, other in self._schemas.items() if other == entry), None)
         if schema_id is None:
-            schema_id, self._next_id = self._next_id, self._next_id + 1
+            schema_id, self.next_id = self.next_id, self.next_id + 1
             self._schemas[schema_id] = entry
         versions = self._subjects.setdefault(subject, [])
         if schema_id not in versions:
@@ -56,7 +57,10 @@ class LocalRegistry:
     def answer(self, method, path, query, body):
         if self.refuses_format and query.get("format"):
             return 501, {"error_code": 501, "message": "Unsupported format"}
-        match method, [unquote(part) for part in path.strip("/").split("/")]:
+        parts = [unquote(part) for part in path.strip("/").split("/")]
+        if self.context and parts[:2] != ["contexts", self.context]:
+            return 404, {"error_code": 40403, "message": "Schema not found"}
+        match method, parts[2:] if self.context else parts:
             case "GET", ["schemas", "ids", number]:
                 return self._by_id(int(number), query)
             case "GET", ["subjects", subject, "versions", version]:
@@ -77,9 +81,15 @@ class LocalRegistry:
             self.hidden[schema_id] -= 1
         if hidden or schema_id not in self._schemas:
             return 404, {"error_code": 40403, "message": f"Schema {schema_id} not found"}
+        if query.get("format") and self._schemas[schema_id].get("schemaType") != "PROTOBUF":
+            # As in Confluent's versions whose other schema types know no formats.
+            return 500, {"error_code": 500, "message": "Format not supported"}
         if self.tells_max_id and query.get("fetchMaxId") == "true":
-            return 200, self._schemas[schema_id] | {"maxId": self._next_id - 1}
+            return 200, self._schemas[schema_id] | {"maxId": self._highest_visible()}
         return 200, self._schemas[schema_id]
+
+    def _highest_visible(self):
+        return max(i for i in self._schemas if not self.hidden.get(i))
 
     def _version(self, subject, version):
         if subject not in self._subjects:

@@ -37,7 +37,7 @@ REPLICA_LAG_SECONDS = 0.5  # a registry's replica may hear of a schema after its
 WARN_SECONDS = 60.0
 
 NEXT_IDS = 10  # this many above the highest may be given out at any moment
-FEW = 3  # this many strange ids in a round are simply asked for
+FEW = 3  # strange ids in a round are simply asked for, until this many have been unknown
 
 
 class SchemaLookup:
@@ -95,25 +95,38 @@ class SchemaLookup:
 
     def _look_up(self, pending: Mapping[int, int]) -> None:
         # The highest id is asked for after the values came, so an id above it cannot be valid.
-        ceiling = None
-        if len(pending) > FEW and self._newest is not None and self._tells_highest:
-            probe = self._fetch(self._newest)
-            ceiling = probe.max_id if probe else None
+        ceiling = self._ask_highest() if len(pending) > FEW else None
         likeliest_first = sorted(pending, key=lambda i: (-pending[i], abs(i - self._highest)))
-        strangers = 0
+        in_vain = 0
         for schema_id in likeliest_first:
             seen = schema_id in self._misses
+            # A real schema's id comes again and again, or follows the ids before it.
+            is_strange = not (pending[schema_id] > 1 or seen or self._next(schema_id))
             if ceiling is not None:
                 ask = schema_id <= ceiling or (self._next(schema_id) and not seen)
             else:
-                # A real schema's id comes again and again, or follows the ids before it.
-                ask = pending[schema_id] > 1 or seen or self._next(schema_id)
-                strangers += not ask
-                ask = ask or strangers <= FEW
+                ask = not is_strange or in_vain < FEW
             if not ask:
                 self._miss(schema_id, UNKNOWN_SCHEMA, self._trust(schema_id) if ceiling else 0)
-            elif (schema := self._load(schema_id)) and schema.max_id is not None:
+            elif (schema := self._load(schema_id)) is None:
+                in_vain += is_strange
+            elif schema.max_id is not None:
                 ceiling = schema.max_id
+
+    def _ask_highest(self) -> int | None:
+        """The registry's highest id, if it tells. It comes with any schema that it has."""
+        if self._newest is None or not self._tells_highest:
+            return None
+        probe = self._fetch(self._newest)
+        return probe.max_id if probe else None
+
+    def _is_brand_new(self, schema_id: int) -> bool:
+        """Whether an id that was not found may have been given out a moment ago."""
+        if schema_id <= self._highest:
+            return False
+        if not self._next(schema_id):
+            self._ask_highest()  # other topics' schemas take ids too
+        return schema_id <= self._highest + NEXT_IDS
 
     def _next(self, schema_id: int) -> bool:
         return 0 < schema_id - self._highest <= NEXT_IDS
@@ -138,7 +151,7 @@ class SchemaLookup:
     def _load(self, schema_id: int) -> Schema | None:
         schema = self._fetch(schema_id)
         first_miss = schema is None and schema_id not in self._misses
-        if first_miss and schema_id == self._highest + 1:
+        if first_miss and self._is_brand_new(schema_id):
             time.sleep(REPLICA_LAG_SECONDS)
             schema = self._fetch(schema_id)
         if schema is None:
@@ -170,7 +183,7 @@ class SchemaLookup:
             self._warn_at = now + WARN_SECONDS
             log.warning(
                 "schema %d is not in the registry; do the producers use the one at "
-                "kafka.schema_registry.url?",
+                "kafka.schema_registry.url? For a schema context, end that in /contexts/NAME",
                 schema_id,
             )
 

@@ -149,14 +149,18 @@ class FileDecoder:
         self, reader: ProtobufReader, indexes: tuple[int, ...], paths: Sequence[str]
     ) -> None:
         self._reader, self._indexes, self._paths = reader, indexes, paths
+        self._lead = 0  # of framed over unframed values
 
     def decode(self, values: Packed) -> Decoded:
         table, spans = Table(self._paths, len(values)), Spans.of(values)
-        unframed = (spans.sizes > 0) & (spans.byte(0) != 0)
+        is_empty = spans.sizes == 0
+        unframed = ~is_empty & (spans.byte(0) != 0)
+        self._lead += int((~is_empty).sum() - 2 * unframed.sum())
+        if self._lead <= 0:  # without framing, score 0.0 with label 0 takes no bytes
+            unframed |= is_empty
         for rows in spans.chunks(np.flatnonzero(unframed)):
             table.put(rows, self._reader.read_type(self._indexes, spans[rows]))
         for rows in spans.chunks(np.flatnonzero(~unframed)):
-            # An empty value has no indexes, and so is malformed.
             table.put(rows, self._reader.read(spans[rows].after(HEADER)))
         return table.done()
 

@@ -24,6 +24,9 @@ MAX_REFERENCES = 200
 
 # No such subject, version or schema. Any other 404 comes from a wrong URL or a proxy.
 NOT_FOUND_CODES = (40401, 40402, 40403)
+# What registries answer when they cannot serialize a schema: it is of another type, or they
+# only have its text.
+NO_SUCH_FORMAT = (400, 422, 500, 501)
 ADVICE = {
     401: "check the username and password, or the token, in kafka.schema_registry",
     403: "the account in kafka.schema_registry needs read access to the topic's schemas",
@@ -105,7 +108,7 @@ class Registry:
         server = self._servers[0]
         try:
             status, body = self._request(server, f"{path}?{urlencode(query)}")
-            if status == 501 and query.pop("format", ""):  # a registry that only has the text
+            if status in NO_SUCH_FORMAT and query.pop("format", ""):
                 return self._get(path, "", **query)
             if status == 200:
                 return msgspec.json.decode(body, type=Schema)

@@ -27,7 +27,7 @@ def format_hint(value: bytes, configured: Format) -> str | None:
     if protobuf and configured == "avro":
         return "The value looks like unframed Protobuf: set format: protobuf and schema.file."
     return (
-        "The value is binary, without Schema Registry framing: "
+        "The value is binary, without Schema Registry framing (ids in headers are not read): "
         "set schema.file to the schema that it was written with."
     )
 
