@@ -173,6 +173,8 @@ class ExporterPipeline(Pipeline):
             feed.gaps[reason] += 1
             feed.skipped[reason] += 1
             return reason, _UNREADABLE[reason]
+        if summary.group not in ("", self.config.kafka.group):  # the same events may be in ours
+            return "other_group", f"is from workers with kafka.group {summary.group[:100]!r}"
         if summary.monitor not in self._by_name:
             return "unknown_monitor", f"is for {summary.monitor[:100]!r}, which this config lacks"
         self._by_name[summary.monitor].receive(summary, message)

@@ -5,6 +5,7 @@ names the group generation that gave the worker its partitions, so the broker re
 worker that has since lost them. The two subclasses use private parts of kafka-python.
 """
 
+import logging
 import struct
 import time
 import uuid
@@ -13,14 +14,24 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from kafka import KafkaProducer, TopicPartition
 from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from kafka.errors import KafkaError, KafkaProtocolError, KafkaTimeoutError
+from kafka.errors import (
+    IncompatibleBrokerVersion,
+    KafkaError,
+    KafkaProtocolError,
+    KafkaTimeoutError,
+)
+from kafka.protocol.producer import TxnOffsetCommitRequest
 from kafka.structs import OffsetAndMetadata
 
 from monitor.broker.client import Consumer
 from monitor.broker.options import client_options
+from monitor.broker.reader import Position
 from monitor.config.schema import KafkaSettings
+
+log = logging.getLogger("scorewatch")
 
 # A killed worker's open transaction holds up the exporter, and its partitions' next owner, until
 # the broker aborts it.
@@ -33,8 +44,7 @@ _DEFAULTS = {
 }
 _SESSION_TIMEOUT_MS = 15_000  # how soon a killed worker's partitions go to others
 _PROCESS = uuid.uuid4().hex
-
-Offsets = Mapping[str, Mapping[int, int]]  # by topic and partition
+_FENCED_COMMIT = 3  # the first version of TxnOffsetCommit that names a generation (Kafka 2.5)
 
 
 def group_name(kafka: KafkaSettings) -> str:
@@ -45,8 +55,22 @@ def group_name(kafka: KafkaSettings) -> str:
 @dataclass(frozen=True)
 class Assignment:
     partitions: Mapping[str, frozenset[int]]  # by topic
-    offsets: Offsets  # where to begin; a partition that is left out begins at its start
+    positions: Mapping[str, Position]  # a partition that has no offset begins at its start
     generation: Any  # kafka-python's group metadata
+
+
+class _Note(msgspec.Struct):
+    """Kept as the metadata of each committed offset."""
+
+    topic_id: str | None = None
+    first_partitions: int = 0  # the topic's, when the group began to read it
+
+    @classmethod
+    def of(cls, committed: Any) -> "_Note":
+        try:
+            return msgspec.json.decode(committed.metadata or "", type=cls)
+        except msgspec.DecodeError:  # a tool has reset the offset
+            return cls()
 
 
 class _Producer(KafkaProducer):  # type: ignore[misc]
@@ -58,10 +82,16 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
             def client(**options: Any) -> Any:
                 made = Consumer._careful_client(**options)
                 unless_made.callback(made.close)
+                self._client = made
                 return made
 
             super().__init__(kafka_client=client, **options)
             unless_made.pop_all()
+
+    def names_generations(self) -> bool:
+        """kafka-python silently leaves the generation out for a broker that cannot check it."""
+        version = self._client.api_version(TxnOffsetCommitRequest, max_version=_FENCED_COMMIT)
+        return bool(version == _FENCED_COMMIT)
 
     def commit_with(self, offsets: Mapping[Any, Any], generation: Any) -> None:
         manager, deadline = self._transaction_manager, time.monotonic()
@@ -88,10 +118,15 @@ class _Consumer(Consumer):
         self._coordinator.poll_heartbeat()
         return bool(self._coordinator.need_rejoin())
 
-    def stable_offsets(self, partitions: set[Any]) -> dict[Any, int | None]:
+    def stable_offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, Any]:
         """The group's offsets, once any transaction of the last owner has ended."""
-        found = self._coordinator.fetch_committed_offsets(partitions, 2 * TRANSACTION_TIMEOUT_MS)
-        return {p: found[p].offset if p in found else None for p in partitions}
+        asked = {TopicPartition(topic, partition) for partition in partitions}
+        found = self._coordinator.fetch_committed_offsets(asked, 2 * TRANSACTION_TIMEOUT_MS)
+        return {item.partition: found[item] for item in asked if item in found}
+
+    def known_partitions(self, topic: str) -> set[int]:
+        """The inherited `partitions_for_topic` may wait for ever."""
+        return set(self._cluster.partitions_for_topic(topic) or ())
 
     def join(self) -> Any:
         """A kafka-python future of the partitions and the generation that they belong to."""
@@ -113,6 +148,7 @@ class Member:
         self.topics = topics
         self._kafka = kafka
         self._assignment: Assignment | None = None
+        self._first_partitions: dict[str, int] = {}
         options, group = _DEFAULTS | client_options(kafka), group_name(kafka)
         session = options.setdefault("session_timeout_ms", _SESSION_TIMEOUT_MS)
         options.setdefault("heartbeat_interval_ms", min(1000, session // 3))
@@ -125,6 +161,13 @@ class Member:
                 compression_type="lz4",
             )
             opened.callback(self._producer.drop)
+            if not self._producer.names_generations():
+                if "api_version" not in options:
+                    raise IncompatibleBrokerVersion
+                log.warning(
+                    "below Kafka 2.5, a stalled worker can count events twice; "
+                    "remove kafka.client.api_version"
+                )
             self._producer.init_transactions()  # ends whatever this id had left open
             self._consumer = _Consumer(
                 **options,
@@ -149,10 +192,13 @@ class Member:
             topic: frozenset(p.partition for p in partitions if p.topic == topic)
             for topic in sorted({p.topic for p in partitions})
         }
-        self._assignment = Assignment(by_topic, self._starts(partitions), generation)
+        positions = {topic: self._start(topic, owned) for topic, owned in by_topic.items()}
+        self._assignment = Assignment(by_topic, positions, generation)
         return self._assignment
 
-    def commit(self, messages: Iterable[tuple[str, bytes]], offsets: Offsets) -> None:
+    def commit(
+        self, messages: Iterable[tuple[str, bytes]], positions: Mapping[str, Position]
+    ) -> None:
         """Write keyed messages to the summary topic and move the group's offsets, or neither."""
         assert self._assignment is not None
         self._producer.begin_transaction()
@@ -160,23 +206,31 @@ class Member:
             sent = self._producer.send(self._kafka.summary_topic, value, key.encode())
             if sent.failed():  # it never became part of the transaction, which would not notice
                 raise sent.exception
-        moved = {
-            TopicPartition(topic, partition): OffsetAndMetadata(offset, "", -1)
-            for topic in offsets
-            for partition, offset in offsets[topic].items()
-        }
+        moved = {}
+        for topic, position in positions.items():
+            note = msgspec.json.encode(_Note(position.topic_id, self._first_partitions[topic]))
+            for p, offset in position.offsets.items():
+                epoch = position.epochs.get(p, -1)
+                moved[TopicPartition(topic, p)] = OffsetAndMetadata(offset, note.decode(), epoch)
         self._producer.commit_with(moved, self._assignment.generation)
 
     def close(self) -> None:
         with suppress(KafkaError):
             self._opened.close()
 
-    def _starts(self, partitions: set[Any]) -> Offsets:
-        found = self._consumer.stable_offsets(partitions)
-        if self._kafka.start == "latest" and (new := [p for p in found if found[p] is None]):
-            found |= self._consumer.end_offsets(new, TRANSACTION_TIMEOUT_MS)
-        offsets: dict[str, dict[int, int]] = {}
-        for (topic, partition), offset in found.items():
-            if offset is not None:
-                offsets.setdefault(topic, {})[partition] = offset
-        return offsets
+    def _start(self, topic: str, owned: frozenset[int]) -> Position:
+        """With the topic's id and epochs, a log that was cut short is not taken for a new one."""
+        every = self._consumer.known_partitions(topic) | owned
+        found = others = self._consumer.stable_offsets(topic, owned)
+        from_end = owned.difference(found) if self._kafka.start == "latest" else ()
+        if from_end:  # unless they are newer than the group
+            others = self._consumer.stable_offsets(topic, every)
+        noted = max((_Note.of(item).first_partitions for item in others.values()), default=0)
+        first = self._first_partitions[topic] = noted or max(every) + 1
+        offsets = {p: item.offset for p, item in found.items()}
+        if unread := [TopicPartition(topic, p) for p in from_end if p < first]:
+            ends = self._consumer.end_offsets(unread, TRANSACTION_TIMEOUT_MS)
+            offsets |= {item.partition: end for item, end in ends.items()}
+        ids = {_Note.of(item).topic_id for item in found.values()}
+        epochs = {p: item.leader_epoch for p, item in found.items()}
+        return Position(ids.pop() if len(ids) == 1 else None, offsets, epochs)

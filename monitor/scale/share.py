@@ -21,7 +21,7 @@ from monitor.ingest.selection import select
 from monitor.ingest.table import Table
 from monitor.ingest.topic import TopicDecoder
 from monitor.scale.condense import condense, in_time_order
-from monitor.scale.member import Assignment, Offsets
+from monitor.scale.member import Assignment
 from monitor.scale.summary import Progress, Summary, fingerprint
 
 NOTHING = Assignment({}, {}, None)
@@ -34,8 +34,7 @@ def _reader(kafka: KafkaSettings, topics: list[str], assignment: Assignment) -> 
     # The other settings are the member's, and the assignment has the offsets for `latest`.
     client = {name: value for name, value in kafka.client.items() if name not in unused(kafka)}
     kafka = replace(kafka, client=client, start="earliest")
-    saved = {topic: Position(None, offsets) for topic, offsets in assignment.offsets.items()}
-    reader = Reader(kafka, dict.fromkeys(topics, False), saved)
+    reader = Reader(kafka, dict.fromkeys(topics, False), assignment.positions)
     reader.assign(assignment.partitions)
     return reader
 
@@ -66,13 +65,13 @@ class _Tally:
         if len(selection.events):
             self.parts.append(condense(selection.events, self.settings))
 
-    def take(self, progress: Progress) -> Summary:
+    def take(self, progress: Progress, group: str) -> Summary:
         rows = in_time_order(self.parts) if self.parts else None
         if rows and len(self.parts) > 1 and rows.size > 2 * len(rows):  # else it would not shrink
             rows = condense(rows, self.settings)
         counted = self._filtered, self._rejected, rows
         self.parts, self._filtered, self._rejected = [], 0, Counter()
-        return Summary(self.settings.name, self._fingerprint, progress, *counted)
+        return Summary(self.settings.name, self._fingerprint, progress, *counted, group)
 
 
 class Share:
@@ -85,7 +84,7 @@ class Share:
         before: "Share | None" = None,
     ) -> None:
         """Counts of gaps go on from those of the share `before`."""
-        self.assignment = assignment
+        self.assignment, self._group = assignment, config.kafka.group
         self._topics = [*decoders, config.kafka.summary_topic]
         self.reader = _reader(config.kafka, self._topics, assignment)
         self._gaps: dict[str, tuple[Counter[str], Counter[str]]] = before._gaps if before else {}
@@ -114,20 +113,20 @@ class Share:
                 self._count(feed, feed.release(self.reader.behind(topic)))
             self.reader.hold(topic, feed.paused)
 
-    def settle(self) -> Offsets:
-        """Count all that can be counted, and return the offsets that match the counts."""
-        offsets, ends = {}, self.reader.status().ends
+    def settle(self) -> dict[str, Position]:
+        """Count all that can be counted, and return the positions that match the counts."""
+        positions, ends = {}, self.reader.status().ends
         for topic, feed in self._feeds.items():
             self._count(feed, feed.release(self.reader.behind(topic)))
             owned, goals = self.assignment.partitions[topic], self._goals[topic]
-            position = feed.position()
-            at = {p: o for p, o in position.offsets.items() if p in owned} if position else {}
+            position = feed.position() or self.assignment.positions[topic]
+            at = {p: offset for p, offset in position.offsets.items() if p in owned}
+            positions[topic] = Position(position.topic_id, at, position.epochs)
             for p, end in ends[topic].items():
                 goals[p] = min(goals.get(p, end), end)
-            offsets[topic] = at = {**self.assignment.offsets.get(topic, {}), **at}
             if all(p in goals and at.get(p, -1) >= goals[p] for p in owned):
                 self._backlogged.discard(topic)
-        return offsets
+        return positions
 
     def summaries(self, now: int) -> Iterator[Summary]:
         """Call it right after `settle`. They take the counts with them."""
@@ -136,14 +135,13 @@ class Share:
             topic = tally.settings.topic
             feed, owned = self._feeds[topic], self.assignment.partitions[topic]
             unread = owned if feed.stalled else self.reader.behind(topic) | (owned - {*ends[topic]})
-            yield tally.take(
-                Progress(
-                    partitions=max(self.reader.partitions(topic), max(owned) + 1),
-                    owned=tuple(sorted(owned)),
-                    until=min(feed.watermark(set(unread)), now + CAUGHT_UP_FOR),
-                    in_backlog=topic in self._backlogged,
-                )
+            progress = Progress(
+                partitions=max(self.reader.partitions(topic), max(owned) + 1),
+                owned=tuple(sorted(owned)),
+                until=min(feed.watermark(set(unread)), now + CAUGHT_UP_FOR),
+                in_backlog=topic in self._backlogged,
             )
+            yield tally.take(progress, self._group)
 
     def topics(self) -> dict[str, TopicStatus]:
         kafka, topics = self.reader.status(), {}

@@ -58,6 +58,7 @@ class _Body(msgspec.Struct, array_like=True):
     rejected: dict[str, Natural]
     segments: list[tuple[str, ...]]
     rows: memoryview
+    group: str = ""
 
 
 class UnreadableError(Exception):
@@ -72,6 +73,7 @@ class Summary:
     filtered: int
     rejected: Mapping[str, int]
     rows: Events | None  # in time order, each standing for `count` events
+    group: str = ""  # the worker's `kafka.group`
 
     @property
     def records(self) -> int:
@@ -101,7 +103,7 @@ class Summary:
                 used, table["segment"] = np.unique(segment.codes, return_inverse=True)
                 segments = [segment.values[code] for code in used.tolist()]
         head = self.monitor, self.fingerprint, self.progress, self.filtered, dict(self.rejected)
-        body = msgspec.msgpack.encode(_Body(*head, segments, table.view(np.uint8).data))
+        body = msgspec.msgpack.encode(_Body(*head, segments, table.view(np.uint8).data, self.group))
         return _HEADER.pack(MAGIC, VERSION, zlib.crc32(body)) + body
 
     @classmethod
@@ -118,9 +120,8 @@ class Summary:
             rows = _rows(body)
         except (struct.error, ValueError, msgspec.DecodeError):
             raise UnreadableError("damaged_summary") from None
-        return cls(
-            body.monitor, body.fingerprint, body.progress, body.filtered, body.rejected, rows
-        )
+        counted = body.filtered, body.rejected, rows
+        return cls(body.monitor, body.fingerprint, body.progress, *counted, body.group)
 
 
 def fingerprint(settings: MonitorSettings) -> int:

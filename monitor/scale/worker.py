@@ -21,7 +21,7 @@ from monitor.export.families import Families
 from monitor.export.http import Server
 from monitor.export.status import Status
 from monitor.ingest.topic import topic_decoders
-from monitor.scale.member import Assignment, Member, Offsets, group_name
+from monitor.scale.member import Assignment, Member, group_name
 from monitor.scale.share import NOTHING, Share
 
 log = logging.getLogger("scorewatch")
@@ -48,6 +48,7 @@ _ADVICE = {
     errors.InvalidSessionTimeoutError: "the brokers do not allow this session_timeout_ms",
     errors.MessageSizeTooLargeError: "the summary topic's max.message.bytes must be 1 MB or more",
     errors.KafkaConfigurationError: "settings under kafka.client contradict each other",
+    errors.IncompatibleBrokerVersion: "workers need Kafka 2.5 or newer",
     errors.KafkaTimeoutError: "the group or transaction coordinator does not answer in time",
 }
 
@@ -170,12 +171,12 @@ class Worker(Collector):
         share = self._share
         if not self._member or share.assignment is NOTHING or not share.reader.status().up:
             return
-        offsets: Offsets = share.settle()
-        state, now = (offsets, share.has_read_backlog), time.monotonic()
+        positions = share.settle()
+        state, now = (positions, share.has_read_backlog), time.monotonic()
         is_news = state != self._committed or now - self._committed_at >= IDLE_COMMIT_EVERY
         if is_news and (summaries := list(share.summaries(time.time_ns() // 1000))):
             messages = [(s.monitor, message) for s in summaries for message in s.messages()]
-            self._member.commit(messages, offsets)
+            self._member.commit(messages, positions)
             self._committed, self._committed_at, self._commit_time = state, now, time.time()
             self._counters.update(
                 records=sum(summary.records for summary in summaries),

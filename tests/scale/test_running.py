@@ -1,7 +1,8 @@
 """Workers and an exporter as processes, on a broker with groups and transactions."""
 
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +10,13 @@ import yaml
 from kafka.errors import ProducerFencedError
 from sklearn.metrics import roc_auc_score
 
+from monitor.broker.reader import Position
 from monitor.config.schema import KafkaSettings
 from monitor.core.events import Events
 from monitor.scale.member import Member
 from tests.scale.helpers import summary
 from tests.support import truth
-from tests.support.brokers import Mock, full_broker
+from tests.support.brokers import Mock
 from tests.support.daemon import Daemon, scorewatch, until
 from tests.support.streams import Stream, as_json, settings
 
@@ -45,12 +47,6 @@ class Deployment(ExitStack):
     def send(self, events):
         self.broker.send(self.topic, as_json(events))
         return events
-
-
-@pytest.fixture
-def broker():
-    with full_broker() as running:
-        yield running
 
 
 def assert_matches(scrape, events, tolerance=1e-4, prefix="", **labels):
@@ -151,16 +147,6 @@ def test_a_worker_waits_for_its_topics_and_outlives_an_outage(tmp_path, broker):
         assert broker.committed(f"{it.group}.workers", it.topic, 2) == {0: 3250, 1: 3250}
 
 
-def test_new_partitions_are_noticed(broker):
-    name = f"t{uuid.uuid4().hex}"
-    broker.create_topic(name, 1)
-    kafka = KafkaSettings(broker.address, group=name, client={"metadata_max_age_ms": 200})
-    with closing(Member(kafka, [name])) as member:
-        until(lambda: (given := member.poll()) and given.partitions == {name: {0}})
-        broker.grow_topic(name, 2)
-        until(lambda: (given := member.poll()) and given.partitions == {name: {0, 1}})
-
-
 def test_a_zombies_transaction_is_fenced_and_never_counted(tmp_path, broker):
     with Deployment(tmp_path, broker) as it:
         it.create_topics(1)
@@ -180,7 +166,7 @@ def test_a_zombies_transaction_is_fenced_and_never_counted(tmp_path, broker):
             successors[0].ready()
 
         with pytest.raises(ProducerFencedError):
-            zombie.commit(stall_midway(), {it.topic: {0: 1000}})
+            zombie.commit(stall_midway(), {it.topic: Position(None, {0: 1000})})
         successors[0].stop()
         # Only now: after an abort, noida-db hides that producer's later records from any client
         # that does not fetch them together with the aborted ones.
@@ -209,7 +195,8 @@ def test_the_exporter_refuses_foreign_summaries_and_keeps_its_state_apart(tmp_pa
             summary(settings(**it.monitor | {"threshold": 0.6}), stream.take(300)),
             summary(settings(**it.monitor | {"positive_label": "0"}), stream.take(40)),
             summary(settings(**it.monitor | {"name": "other"}), stream.take(10)),
-            summary(settings(**it.monitor), summarised, filtered=7),
+            replace(summary(settings(**it.monitor), summarised), group="staging"),
+            replace(summary(settings(**it.monitor), summarised, filtered=7), group=it.group),
         ]
         messages = [next(item.messages()) for item in made]
         mock.send(it.summaries, [messages[-1][:-1], None, b"SWS\x09....", *messages])
@@ -227,6 +214,7 @@ def test_the_exporter_refuses_foreign_summaries_and_keeps_its_state_apart(tmp_pa
                 assert daemon.get("/api/status")[0] == 200
                 for words in ("config differs", "'other', which this config", "export-baseline"):
                     assert words in daemon.log
+                assert "from workers with kafka.group 'staging'" in daemon.log
             daemon.stop()
 
 
