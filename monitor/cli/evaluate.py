@@ -39,6 +39,7 @@ def _evaluate(
     for skipped in reading.skipped.values():
         skipped.why = _with_flags(skipped.why)
     document = evaluation.document(goals)
+    document["notes"] = list(map(_with_flags, document["notes"]))
     if arguments.save_baseline:
         from monitor.ingest.baselines import check_classes
         from monitor.ingest.files.saved import write_baseline

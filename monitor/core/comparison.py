@@ -1,18 +1,23 @@
 """The difference between two models, with its interval."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from monitor.core.counts import Counts
-from monitor.core.events import NEGATIVE, POSITIVE, Bools, Events, Floats, Ints
+from monitor.core.events import NEGATIVE, POSITIVE, Bools, Events, Floats
 from monitor.core.metrics import METRICS, Z95, auc_variance, effective_size
 from monitor.core.settings import MonitorSettings
 
 COMPARED = ("roc_auc", "precision", "recall")
 CHUNK = 1 << 17  # events that are worked on at a time, so that a large test needs little memory
+
+# One class's events, in chunks that can be read many times. A chunk's rows are the main model's
+# scores, the challenger's, and the weights if there are any.
+Chunks = Iterable[Floats]
+MAIN, CHALLENGER, WEIGHT = range(3)
 
 
 @dataclass(frozen=True)
@@ -53,15 +58,30 @@ class Comparison:
 
 def paired(events: Events, challenger: Floats, threshold: float) -> dict[str, Difference]:
     """Over the labelled events that both models scored. Pairing removes the noise they share."""
-    counted = ~np.isnan(challenger)
+    parts = (slice(start, start + CHUNK) for start in range(0, len(events), CHUNK))
+    chunks = [by_class(events[part], challenger[part]) for part in parts]
+    return paired_chunks([c[0] for c in chunks], [c[1] for c in chunks], threshold)
+
+
+def by_class(events: Events, challenger: Floats) -> list[Floats]:
+    """The events that count, as a chunk of positives and one of negatives."""
+    counted, columns = ~np.isnan(challenger), [events.score, challenger]
     if events.weight is not None:
         counted &= events.weight > 0
-    positive, negative = (counted & (events.label == label) for label in (POSITIVE, NEGATIVE))
-    scores = events.score, challenger
+        columns.append(events.weight)
+    classes = (np.flatnonzero(counted & (events.label == label)) for label in (POSITIVE, NEGATIVE))
+    return [np.stack([column[rows] for column in columns]) for rows in classes]
+
+
+def paired_chunks(positives: Chunks, negatives: Chunks, threshold: float) -> dict[str, Difference]:
+    """Besides a chunk, this holds one number for each event, or at most two with weights."""
     with np.errstate(all="ignore"):
+        # DeLong's test: the variance of the difference of each event's placements.
+        main, challenger, variance = _placed(positives, negatives)
+        *_, more_variance = _placed(negatives, positives)
         return {
-            "roc_auc": _paired_auc(scores, positive, negative, events.weight),
-            **_paired_ratios(scores, positive, negative, events.weight, threshold),
+            "roc_auc": Difference(main, challenger, variance + more_variance),
+            **_paired_ratios(positives, negatives, threshold),
         }
 
 
@@ -94,23 +114,14 @@ def compare_segments(
     ]
 
 
-def _paired_auc(
-    scores: tuple[Floats, Floats], positive: Bools, negative: Bools, weight: Floats | None
-) -> Difference:
-    """DeLong's test: the variance of the difference of each event's placements."""
-    main, challenger, variance = _placed(scores, positive, negative, weight)
-    *_, more_variance = _placed(scores, negative, positive, weight)
-    return Difference(main, challenger, variance + more_variance)
-
-
-def _placed(
-    scores: tuple[Floats, Floats], own: Bools, other: Bools, weight: Floats | None
-) -> tuple[float, float, float]:
+def _placed(own: Chunks, other: Chunks) -> tuple[float, float, float]:
     """One class among the other: each model's mean placement, and the variance of their gap."""
-    ranks = [_Ranks(score[other], None if weight is None else weight[other]) for score in scores]
-    sums = np.zeros(5)
-    for rows, w in _chunks(own, weight):
-        a, b = (rank.share_below(score[rows]) for rank, score in zip(ranks, scores, strict=True))
+    ranks = _Ranks(other, MAIN)
+    by_main = [ranks.share_below(chunk[MAIN]) for chunk in own]
+    del ranks  # one model's at a time
+    ranks, sums = _Ranks(other, CHALLENGER), np.zeros(5)
+    for chunk, a in zip(own, by_main, strict=True):
+        b, w = ranks.share_below(chunk[CHALLENGER]), _weights(chunk)
         sums += [(w * term).sum() for term in (1, w, a, b, (b - a) ** 2)]
     size = sums[0] ** 2 / sums[1]
     main, challenger, square = (sums[2:] / sums[0]).tolist()
@@ -119,12 +130,23 @@ def _placed(
 
 
 class _Ranks:
-    """One class's scores, which are sorted in place."""
+    """One model's scores of one class, sorted."""
 
-    def __init__(self, score: Floats, weight: Floats | None) -> None:
-        self._mass = None if weight is None else np.append(0, weight[score.argsort()].cumsum())
-        score.sort()
-        self._score = score
+    def __init__(self, chunks: Chunks, model: int) -> None:
+        shapes = [chunk.shape for chunk in chunks]
+        self._score, end = np.empty(sum(size for _, size in shapes)), 0
+        for chunk in chunks:
+            start, end = end, end + chunk.shape[1]
+            self._score[start:end] = chunk[model]
+        self._score.sort()
+        self._mass = None  # with weights: their sum below each place
+        if shapes and shapes[0][0] > WEIGHT:
+            self._mass = mass = np.zeros(end + 1)
+            for chunk in chunks:
+                order = chunk[model].argsort()
+                places = self._score.searchsorted(chunk[model][order], "right")
+                np.add.at(mass, places, chunk[WEIGHT][order])
+            mass.cumsum(out=mass)
 
     def share_below(self, score: Floats) -> Floats:
         """A tie counts as half."""
@@ -138,20 +160,15 @@ class _Ranks:
         return shares
 
 
-def _paired_ratios(
-    scores: tuple[Floats, Floats],
-    positive: Bools,
-    negative: Bools,
-    weight: Floats | None,
-    threshold: float,
-) -> dict[str, Difference]:
+def _paired_ratios(positives: Chunks, negatives: Chunks, threshold: float) -> dict[str, Difference]:
     """Events fall in eight cells: by class, and by whether each model flags them."""
     mass, squares = np.zeros((2, 8))
-    for rows, w in _chunks(positive | negative, weight):
-        main, challenger = (score[rows] >= threshold for score in scores)
-        cell = 4 * positive[rows] + 2 * main + challenger
-        mass += np.bincount(cell, w, 8)
-        squares += np.bincount(cell, w * w, 8)
+    for first_cell, chunks in (4, positives), (0, negatives):
+        for chunk in chunks:
+            cell = first_cell + 2 * (chunk[MAIN] >= threshold) + (chunk[CHALLENGER] >= threshold)
+            w = _weights(chunk)
+            mass += np.bincount(cell, w, 8)
+            squares += np.bincount(cell, w * w, 8)
     is_positive, *flags = (np.arange(8) & bit > 0 for bit in (4, 2, 1))
     return {
         "precision": _ratio([(f & is_positive, f) for f in flags], mass, squares),
@@ -170,8 +187,5 @@ def _ratio(models: list[tuple[Bools, Bools]], mass: Floats, squares: Floats) -> 
     return Difference(values[0], values[1], float(variance))
 
 
-def _chunks(chosen: Bools, weight: Floats | None) -> Iterator[tuple[Ints, Floats]]:
-    """The chosen rows, and their weights."""
-    for start in range(0, len(chosen), CHUNK):
-        rows = start + np.flatnonzero(chosen[start : start + CHUNK])
-        yield rows, np.ones(len(rows)) if weight is None else weight[rows]
+def _weights(chunk: Floats) -> Floats:
+    return chunk[WEIGHT] if len(chunk) > WEIGHT else np.ones(chunk.shape[1])

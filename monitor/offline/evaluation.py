@@ -3,10 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from monitor.core.comparison import paired
-from monitor.core.events import UNLABELLED, Events
 from monitor.core.histogram import SCORE
 from monitor.core.settings import MonitorSettings
 from monitor.errors import InputError
@@ -15,54 +11,27 @@ from monitor.export.shapes import Document
 from monitor.ingest.files.reading import Reading, open_file
 from monitor.ingest.files.source import Progress, Source
 from monitor.ingest.files.tally import EXACT_SCORES, Tally
+from monitor.offline.challengers import Challengers
 from monitor.offline.curves import Sweep
 from monitor.offline.figures import account, figures
 
-MAX_PAIRED = 10_000_000  # rows; a paired test holds them all in memory
 IMBALANCED = 0.8  # the commoner class's share
 
 Goal = tuple[str, float | None]  # what a threshold is to reach, and the limit
-
-
-class Held:
-    """Only the columns that a paired test needs. They grow in place, so no row is held twice."""
-
-    def __init__(self) -> None:
-        self._score, self._label, self._weight, self._challengers = (bytearray() for _ in range(4))
-
-    def add(self, events: Events) -> None:
-        assert events.challengers is not None
-        self._score += events.score.tobytes()
-        self._label += events.label.tobytes()
-        self._challengers += events.challengers.tobytes()
-        if events.weight is not None:
-            self._weight += events.weight.tobytes()
-
-    def events(self) -> Events:
-        size = len(self._label)
-        return Events(
-            np.frombuffer(self._score),
-            np.frombuffer(self._label, np.int8),
-            time=np.broadcast_to(np.int64(0), size),
-            weight=np.frombuffer(self._weight) if self._weight else None,
-            challengers=np.frombuffer(self._challengers).reshape(size, -1),
-        )
 
 
 class Evaluation:
     def __init__(self, source: Source, settings: MonitorSettings, progress: Progress | None):
         self.settings, self.tally = settings, Tally(settings)
         self.reading = Reading(open_file(source, settings), settings)
-        self._held = Held()
-        for events, _ in self.reading.events(progress):
-            self.tally.add(events)
-            if settings.challengers:
-                self._held.add(events)
-                if self.reading.accepted > MAX_PAIRED:
-                    raise InputError(f"--challenger compares at most {MAX_PAIRED:,} rows")
-        if self.reading.unlabelled == self.reading.accepted:
-            raise InputError(f"{source.path}: no row has a value in {settings.fields.label!r}")
-        self.counts, self.segments = self.tally.labelled(), self.tally.segments()
+        with Challengers(settings) as challengers:
+            for events, _ in self.reading.events(progress):
+                self.tally.add(events)
+                challengers.add(events)
+            if self.reading.unlabelled == self.reading.accepted:
+                raise InputError(f"{source.path}: no row has a value in {settings.fields.label!r}")
+            self.counts, self.segments = self.tally.labelled(), self.tally.segments()
+            self._challengers = challengers.document()
 
     def document(self, goals: Sequence[Goal]) -> Document:
         sweep, overall = Sweep(self.counts.bins), figures(self.counts.sums[0])
@@ -77,27 +46,11 @@ class Evaluation:
                 {"segment": shapes.segment(key, by), **figures(counts.sums[0])}
                 for key, counts in self.segments.items()
             ],
-            "challengers": self._challengers(),
-            "notes": self._notes(overall["metrics"]),
+            "challengers": self._challengers,
+            "notes": [*self.reading.notes(), *self._notes(overall["metrics"])],
             "roc": sweep.roc(),
             "pr": sweep.pr(),
         }
-
-    def _challengers(self) -> Document:
-        if not self.settings.challengers:
-            return {}
-        events, found = self._held.events(), {}
-        assert events.challengers is not None
-        for name, scores in zip(self.settings.challengers, events.challengers.T, strict=True):
-            compared = paired(events, scores, self.settings.threshold)
-            found[name] = {
-                "events": int(np.count_nonzero(~np.isnan(scores) & (events.label != UNLABELLED))),
-                "metrics": {
-                    metric: shapes.difference(d) | {"z": d.z, "p": d.p}
-                    for metric, d in compared.items()
-                },
-            }
-        return found
 
     def _notes(self, metrics: Document) -> list[str]:
         notes, prevalence, auc = [], metrics["prevalence"], metrics["roc_auc"]

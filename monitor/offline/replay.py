@@ -72,7 +72,7 @@ class Replay:
             "alerts": [self._alert(each) for each in incidents if not each.alert.is_drift],
             "warnings": [self._alert(each) for each in incidents if each.alert.is_drift],
             "labels": self._labels(),
-            "notes": [*past.notes(), *self._notes()],
+            "notes": [*past.reading.notes(), *past.notes(), *self._notes()],
         }
 
     def _play(

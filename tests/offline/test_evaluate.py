@@ -245,3 +245,12 @@ def test_an_ascii_locale(write):
     path = write("score,label,city\n0.1,0,São Paulo\n")
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     assert "S\\xe3o" in scorewatch("evaluate", path, "--segment-by", "city", env=environment).stdout
+
+
+def test_several_labels_that_count_as_negative_are_named(run, write, config):
+    path = write("score,label\n0.9,fraud\n0.1,legit\n0.2,Legit\n0.3,\n0.8,pending\n")
+    flags = "--positive-label", "fraud"
+    text = run("evaluate", path, *flags).text
+    assert "count as negative" in text and "'pending'" in text and "--negative-label" in text
+    assert "'pending'" in run("replay", path, "--config", config(positive_label="fraud")).text
+    assert "as negative" not in run("evaluate", path, *flags, "--negative-label", "legit").text
