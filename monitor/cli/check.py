@@ -40,8 +40,10 @@ def main(arguments: Namespace) -> None:
     for settings in config.monitors:
         print(f"\nMonitor {settings.name}")
         _show("topic", f"{settings.topic} ({settings.format})")
+        _show("fields", _fields(settings))
         _show("threshold", f"{settings.threshold:g}")
         _show("windows", ", ".join(settings.windows))
+        _show("baseline", _baseline(settings))
         _show("alerts on", ", ".join(settings.alert_metrics) or "nothing")
         if arguments.connect:
             for topic, show in zip(settings.topics, (_show_events, _show_labels), strict=False):
@@ -55,6 +57,22 @@ def main(arguments: Namespace) -> None:
                     failed.append(settings.name)
     if failed:
         raise RunError(f"recent events do not fit the settings of {', '.join(failed)}")
+
+
+def _fields(settings: MonitorSettings) -> str:
+    fields = settings.fields
+    label = f"topic {settings.labels.topic}" if settings.labels else repr(fields.label)
+    moment = repr(fields.timestamp) if fields.timestamp else "the Kafka record"
+    weight = f", weight from {fields.weight!r}" if fields.weight else ""
+    return f"score from {fields.score!r}, label from {label}, time from {moment}{weight}"
+
+
+def _baseline(settings: MonitorSettings) -> str:
+    baseline, learn = settings.baseline, settings.baseline.learn
+    length = f"{learn.events:,} events" if learn and learn.events else learn or "events"
+    source = f"from {baseline.file}" if baseline.file else f"learned from the first {length}"
+    given = ", ".join(f"{name} {value:g}" for name, value in baseline.values.items())
+    return f"{given}; others {source}" if given else source
 
 
 def _decode(decoder: TopicDecoder, records: Records) -> Table:
@@ -92,6 +110,16 @@ def _show_events(settings: MonitorSettings, decoder: TopicDecoder, table: Table)
             "scores", f"{events.score.min():.4g} to {events.score.max():.4g}, {flagged:.1%} flagged"
         )
         _show("times", f"{format_time(int(events.time.min()))} to {format_time(report.clock)}")
+        if events.weight is not None:
+            _show("weights", f"{events.weight.min():.4g} to {events.weight.max():.4g}")
+        values = report.values(window := settings.windows[0])
+        known = [f"{n} {values[n]:.3f}" for n in settings.alert_metrics if not np.isnan(values[n])]
+        if known:
+            _show("metrics", f"{', '.join(known)}, in window {window}")
+        if events.challengers is not None:
+            scored = np.count_nonzero(~np.isnan(events.challengers), axis=0)
+            for (name, path), count in zip(settings.challengers.items(), scored, strict=True):
+                _show("challenger", f"{name}: {count:,} events have a score in {path!r}")
     if segments := [describe(settings.segment_by, key) for key in report.slots]:
         _show("segments", f"{len(segments):,}, such as {'; '.join(segments[:3])}")
     problems = find_problems(report, totals(report), table, why, decoder.field_names)

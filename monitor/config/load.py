@@ -18,6 +18,23 @@ MAX_BYTES = 4 << 20
 MAX_VALUES = 200_000  # after aliases are expanded
 NO_BREAK_SPACE, NEWLINE = "\xa0".encode(), b"\n"
 _REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")
+# From msgspec's words to YAML's, in this order.
+_REWORDED = {
+    r"Object missing required field": "missing the key",
+    r"Expected `str` matching regex .*": "a topic's name has only letters, digits, . _ and -",
+    r"Expected `str` of length >= 1": "must not be empty",
+    r"Expected": "expected",
+    r"got `str`": "got text",
+    r"got `float`": "got a fraction",
+    r"`str( \| null)?`": "a single value",
+    r"`str \| array`": "a value or a list",
+    r"`object( \| null)?`": "keys with values",
+    r"`array`": "a list",
+    r"`null`": "nothing",
+    r"`float`": "a number",
+    r"`int`": "a whole number",
+    r"`bool`": "true or false",
+}
 
 
 def load_config(path: Path) -> Config:
@@ -48,7 +65,8 @@ def _load(path: Path, kind: Any) -> Any:
             check_server(config)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
-        problem = problem.replace("Object missing", "missing").replace("required field", "the key")
+        for theirs, ours in _REWORDED.items():
+            problem = re.sub(theirs, ours, problem)
         raise InputError(f"{path}: {place.strip('.`') or 'top level'}: {problem}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -67,7 +85,13 @@ class _TextLoader(yaml.SafeLoader):
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            # As in `{password:a}` or `{password: a,b}`, whose keys no later message may quote.
+            if node.flow_style and value.tag.endswith(":null") and value.value == "":
+                raise InputError(
+                    f"line {key.start_mark.line + 1}: an entry in braces has no value. Write a "
+                    "space after each colon, and put a value that has a comma in quotes"
+                )
             if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                 if key.value in seen:
                     raise InputError(f"line {key.start_mark.line + 1}: {key.value!r} is set twice")
@@ -92,6 +116,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
             problem += f"; line {content.count(NEWLINE, 0, at) + 1} has a no-break space: retype it"
         if problem.endswith("but got '{'"):
             problem += ". Inside brackets or braces, put ${...} in quotes"
+        if problem.endswith("but got '['"):
+            problem += ". A path picks from a list with a dot: scores.1"
         raise InputError(f"line {line}: not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise InputError("not UTF-8 text: save the file as UTF-8") from None
@@ -115,7 +141,11 @@ class _Shaper:
         if isinstance(value, str):
             value = self._expand(value, place)
             if isinstance(kind, inspect.VarTupleType):  # one item needs no brackets
+                if "," in value:
+                    raise InputError(f"{place}: put a list in brackets, as in [a, b]")
                 return [value]
+            if isinstance(kind, inspect.LiteralType) and value not in kind.values:
+                raise InputError(f"{place}: {unknown('value', value, map(str, kind.values))}")
             if isinstance(kind, inspect.FloatType | inspect.IntType):
                 return _as_number(value, place)
             return str(self._folder / os.path.expanduser(value)) if _is_path(place) else value
@@ -127,6 +157,7 @@ class _Shaper:
             return [self.shape(item, inner, f"{place}[{i}]") for i, item in enumerate(value)]
         if not isinstance(value, dict):
             return value
+        _check_mapping(value, kind, place or "top level")
         section = next((o for o in options if isinstance(o, inspect.StructType)), None)
         if section is None:
             inner = kind.value_type if isinstance(kind, inspect.DictType) else inspect.AnyType()
@@ -134,9 +165,7 @@ class _Shaper:
         fields = {field.name: field for field in section.fields}
         for key in value:
             if key not in fields:
-                raise InputError(
-                    f"{place or 'top level'}: {unknown('key', str(key), list(fields))}"
-                )
+                raise InputError(f"{place or 'top level'}: {_unknown_key(str(key), section)}")
         if not place and "state_dir" in fields:
             value = {**value, "state_dir": value.get("state_dir") or fields["state_dir"].default}
         return {
@@ -164,8 +193,24 @@ class _Shaper:
         return _REFERENCE.sub(replacement, text)
 
 
+def _check_mapping(value: dict[Any, Any], kind: inspect.Type, place: str) -> None:
+    if isinstance(kind, inspect.VarTupleType):
+        raise InputError(f"{place}: expected a list. Start each entry with a dash and a space")
+    if value and ".where." in place:
+        path = f"{place.partition('.where.')[2]}.{next(iter(value))}"
+        raise InputError(f"{place}: name a nested field by its dotted path, such as {path}")
+
+
+def _unknown_key(key: str, section: inspect.StructType) -> str:
+    """A key that is only indented too little is told where it belongs."""
+    for field in section.fields:
+        if isinstance(field.type, inspect.StructType) and key in field.type.cls.__struct_fields__:
+            return f"unknown key {key!r} here: indent it under {field.name!r}"
+    return unknown("key", key, section.cls.__struct_fields__)
+
+
 def _is_path(place: str) -> bool:
-    if re.search(r"\.(where|challengers)\.", place):  # the user's own names
+    if re.search(r"\.(where|challengers|extensions)\.", place):  # the user's own names
         return False
     return place.endswith(("file", "state_dir"))
 

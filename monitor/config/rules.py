@@ -11,18 +11,9 @@ from monitor.errors import InputError, unknown
 
 MAX_WINDOWS = 16
 MAX_HELD_EVENTS = 200_000_000  # in one monitor's count windows, over all its segments
-# scorewatch's own label names, and those that Prometheus and Alertmanager set.
-RESERVED_LABELS = {"monitor", "window", "outcome", "metric", "state", "reason"}
-RESERVED_LABELS |= {
-    "job",
-    "instance",
-    "le",
-    "quantile",
-    "alertname",
-    "alertstate",
-    "severity",
-    "pod",
-}
+# The other labels of a segment's series, and those that Prometheus sets or the alert rules go by.
+RESERVED_LABELS = {"monitor", "window", "outcome", "metric", "le", "quantile"}
+RESERVED_LABELS |= {"job", "instance", "namespace", "pod", "alertname", "alertstate", "severity"}
 
 Problem = tuple[str, str]  # a key, and what is wrong with it
 
@@ -66,8 +57,16 @@ def _problems(monitor: MonitorSettings, earlier: Sequence[MonitorSettings]) -> I
             yield "negative_label", "needs positive_label too"
         elif label_text(monitor.negative_label) == label_text(monitor.positive_label):
             yield "negative_label", "is the same as positive_label"
-    for path in (*monitor.where, *monitor.segment_by, *monitor.challengers.values()):
-        yield from _path_problems("fields", path)
+    for key in "where", "segment_by":
+        for path in getattr(monitor, key):
+            yield from _path_problems(key, path)
+    for path, allowed in monitor.where.items():
+        if allowed == ():
+            yield f"where.{path}", "an empty list matches no event"
+    for name, path in monitor.challengers.items():
+        if not (name and name.isprintable()):
+            yield "challengers", "a name needs one or more printable characters"
+        yield from _path_problems("challengers", path)
     for key in monitor.fields.__struct_fields__:
         yield from _path_problems(f"fields.{key}", getattr(monitor.fields, key))
     yield from _window_problems(monitor)
@@ -101,7 +100,7 @@ def _segment_problems(monitor: MonitorSettings) -> Iterator[Problem]:
     labels = monitor.segment_labels
     for label in labels:
         if label in RESERVED_LABELS or label.startswith("__"):
-            yield "segment_by", f"{label!r} is a reserved label name"
+            yield "segment_by", f"{label!r} is a reserved label name in Prometheus or scorewatch"
         if labels.count(label) > 1:
             yield "segment_by", f"two fields give the label name {label!r}"
     yield from _unknown_metrics("segment_metrics", monitor.segment_metrics, list(METRICS))

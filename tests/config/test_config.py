@@ -52,6 +52,7 @@ def test_defaults(write, tmp_path):
         ("baseline: {id: 2026-03-01}", lambda m: m.baseline.id, "2026-03-01"),
         ("baseline:", lambda m: m.baseline.learn, None),
         ("segment_by: user.country", lambda m: m.segment_labels, ["user_country"]),
+        ("segment_by: [state, reason]", lambda m: m.segment_labels, ["state", "reason"]),
         ("windows: 1h30m", lambda m: m.windows[0].duration, 1.5 * HOUR),
         ("windows: [50_000]", lambda m: m.windows[0].events, 50_000),
     ],
@@ -83,8 +84,18 @@ def test_values_mean_what_was_written(write, text, read, expected):
         ("baseline: {learn: 5000, file: a.csv}", ["not both"]),
         ("labels: {topic: l}", ["labels", "wait"]),
         ("labels: {topic: l, wait: 1d, mature_after: 2d}", ["mature_after"]),
-        ("format: xml", ["format", "xml"]),
-        ("fields: [score]", ["fields", "object"]),
+        ("format: JSON", ["format", "'JSON'", "Did you mean 'json'", "avro"]),
+        ("fields: [score]", ["fields", "expected keys with values, got a list"]),
+        ("label: outcome", ["unknown key 'label'", "under 'fields'"]),
+        ("fields: {score: p[1]}", ["line 5", "scores.1"]),
+        ("segment_by: a, b", ["segment_by", "brackets"]),
+        ("segment_by: [namespace]", ["reserved"]),
+        ("windows: {a: 1h}", ["windows", "dash"]),
+        ("where: {model: {name: a}}", ["where.model", "such as model.name"]),
+        ("where: {model: []}", ["where.model", "matches no event"]),
+        ("where: {model:fraud}", ["line 5", "space after each colon"]),
+        ("labels: {topic: a b, wait: 1d}", ["labels.topic", "only letters"]),
+        ('challengers: {"\\ud800": v2}', ["challengers", "printable"]),
         ("fields: {score: 'a\"b'}", ["fields.score"]),
         ("where: {a: ${NOT_SET_ANYWHERE}}", ["not valid YAML"]),
         ("where: {a: '${NOT_SET_ANYWHERE}'}", ["NOT_SET_ANYWHERE is not set"]),
@@ -113,6 +124,20 @@ def test_a_syntax_error_does_not_quote_the_line(write, secret):
     with pytest.raises(InputError, match="not valid YAML") as error:
         load_config(write(top=TOP + f"http:\n  password: {secret}\n"))
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize("entry", ["password:hunter2", "password=hunter2", "password: a,hunter2"])
+@pytest.mark.parametrize("section", ["http: {%s}", "  client: {sasl_plain_%s}"])
+def test_a_secret_that_yaml_takes_for_a_key_is_not_quoted(write, section, entry, capsys):
+    path = write(top=f"kafka:\n  bootstrap_servers: k\n{section % entry}\n")
+    assert main(["check", "--config", str(path)]) == 2
+    message = capsys.readouterr().err
+    assert "line 3" in message and "hunter2" not in message
+
+
+def test_a_users_own_key_is_never_a_path(write):
+    top = "kafka: {bootstrap_servers: k, oauth: {token_file: t, extensions: {profile: ml}}}\n"
+    assert load_config(write(top=top)).kafka.oauth.extensions == {"profile": "ml"}
 
 
 def test_offline_work_needs_no_kafka_secrets(write):
