@@ -2,6 +2,8 @@
 
 from itertools import accumulate
 
+from prometheus_client.utils import floatToGoString
+
 from monitor.core.comparison import COMPARED
 from monitor.core.events import SECOND
 from monitor.core.metrics import METRICS
@@ -52,7 +54,8 @@ def add_join(out: Families, labels: LabelReport, own: Labels) -> None:
         out.gauge(f"{name}_seconds", help, own, time / SECOND if time else None)
 
     delays = out.family("label_delay_seconds", "From a prediction to its label.", "histogram")
-    bounds = [*(str(bound / SECOND) for bound in labels.delay_bounds), "+Inf"]
+    # Spelled as Prometheus 3 stores them, so that an upgrade from 2 starts no new series.
+    bounds = [*(floatToGoString(bound / SECOND) for bound in labels.delay_bounds), "+Inf"]
     for bound, count in zip(bounds, accumulate(labels.delay_counts), strict=True):
         delays.add_sample(f"{delays.name}_bucket", {**own, "le": bound}, count)
     delays.add_sample(f"{delays.name}_count", own, sum(labels.delay_counts))

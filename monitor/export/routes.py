@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import hmac
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -95,6 +96,12 @@ class Handler(RequestHandler):
         self.set_status(503)
         raise Finish("starting\n")
 
+    def offer_gzip(self) -> bool:
+        """Whether to gzip. Tornado would on the thread that answers probes, and not OpenMetrics."""
+        if is_accepted := "gzip" in self.request.headers.get("Accept-Encoding", ""):
+            self.set_header("Content-Encoding", "gzip")
+        return is_accepted
+
     async def render_on(self, threads: ThreadPoolExecutor, render: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(threads, render)
 
@@ -109,8 +116,13 @@ class Metrics(Handler):
         await self.status()
         encode, content_type = choose_encoder(self.request.headers.get("Accept", ""))
         self.set_header("Content-Type", content_type)
-        site = self.application
-        self.write(await self.render_on(site.renderers, lambda: encode(site.registry)))
+        site, is_packed = self.application, self.offer_gzip()
+
+        def render() -> bytes:
+            text = encode(site.registry)
+            return gzip.compress(text, 1) if is_packed else text
+
+        self.write(await self.render_on(site.renderers, render))
 
     def compute_etag(self) -> None:
         """No two scrapes are the same, so hashing them is wasted."""
@@ -147,10 +159,7 @@ class Page(Handler):
 
 class Library(Handler):
     async def get(self) -> None:
-        load = served_library
-        if "gzip" in self.request.headers.get("Accept-Encoding", ""):
-            load = compressed_library  # once, and not on the thread that answers scrapes
-            self.set_header("Content-Encoding", "gzip")
+        load = compressed_library if self.offer_gzip() else served_library
         self.set_header("Content-Type", "text/javascript; charset=utf-8")
         self.set_header("Cache-Control", "private, max-age=31536000, immutable")
         self.write(await self.render_on(self.application.page_renderer, load))
