@@ -102,6 +102,21 @@ def test_manifests_fit_together(manifests):
     assert f'absent(up{{job="{service["metadata"]["name"]}"}})' in RULES_FILE.read_text()
 
 
+@pytest.mark.parametrize("folder", ["base", "scale-out"])
+def test_only_prometheus_may_connect_to_any_pod(folder):
+    items = built(DEPLOY / "kubernetes" / folder)
+    (policy,) = (item["spec"] for item in items if item["kind"] == "NetworkPolicy")
+    (rule,) = policy["ingress"]
+    (peer,) = rule["from"]
+    assert peer["podSelector"].keys() == {"matchExpressions"}  # as written, with no label added
+    assert "prometheus" in peer["podSelector"]["matchExpressions"][0]["values"]
+    pods = [i["spec"]["template"] for i in items if i["kind"] in ("StatefulSet", "Deployment")]
+    assert pods
+    for pod in pods:
+        assert policy["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        assert rule["ports"] == [{"port": pod["spec"]["containers"][0]["ports"][0]["name"]}]
+
+
 def test_the_documented_overlay_builds(tmp_path):
     (overlay,) = re.findall(
         r"```yaml\n(# kustomization.yaml.*?)```", (ROOT / "docs/deploy.md").read_text(), re.S

@@ -5,6 +5,7 @@ resources:
   - statefulset.yaml
   - service.yaml
   - monitoring.yaml
+  - network-policy.yaml
 
 transformers:
   - ../../prometheus  # fills the PrometheusRule from rules.yml
