@@ -55,7 +55,7 @@ def add_join(out: Families, labels: LabelReport, own: Labels) -> None:
 
     delays = out.family("label_delay_seconds", "From a prediction to its label.", "histogram")
     # Spelled as Prometheus 3 stores them, so that an upgrade from 2 starts no new series.
-    bounds = [*(floatToGoString(bound / SECOND) for bound in labels.delay_bounds), "+Inf"]
+    bounds = [*map(floatToGoString, (bound / SECOND for bound in labels.delay_bounds)), "+Inf"]
     for bound, count in zip(bounds, accumulate(labels.delay_counts), strict=True):
         delays.add_sample(f"{delays.name}_bucket", {**own, "le": bound}, count)
     delays.add_sample(f"{delays.name}_count", own, sum(labels.delay_counts))
