@@ -1,18 +1,20 @@
 """`JoinedStation`: a station whose monitor also reads a topic of labels."""
 
+import dataclasses
 import logging
 import time
 from collections.abc import Mapping
 
-from monitor.core.alerts import format_time
 from monitor.core.monitor import Monitor
+from monitor.core.report import Report
 from monitor.core.settings import MonitorSettings
 from monitor.daemon.station import Station
+from monitor.export.status import MonitorStatus
 from monitor.ingest.hints import as_labels
 from monitor.ingest.selection import select_labels
 from monitor.ingest.table import Table
-from monitor.ingest.topic import TopicDecoder
-from monitor.join.monitor import JoinedMonitor
+from monitor.ingest.topic import PARTITION, TopicDecoder
+from monitor.join.monitor import JoinedMonitor, explain_lost
 from monitor.state.store import Store
 
 PROVISIONAL_SHARE = 0.03  # of the time, that rebuilding the provisional figures may take
@@ -28,33 +30,61 @@ class JoinedStation(Station):
         self._label_decoder = label_decoder
         self._labels_watermark = 0
         self._provisional_due = 0.0
+        self._suspicion: str | None = None  # as last logged
 
     def take(self, topic: str, table: Table) -> None:
         super().take(topic, table)
         if topic == self._label_decoder.topic:
             selection = select_labels(self.settings, table)
             self._log_rejections(selection, table, self._label_decoder, as_labels(self.settings))
-            self._monitor.add_labels(selection.events, selection.rejected_counts)
+            partition = table.columns[PARTITION][selection.rows]
+            self._monitor.add_labels(selection.events, selection.rejected_counts, partition)
 
     def follow(self, watermarks: Mapping[str, int]) -> None:
         self._labels_watermark = watermarks[self._label_decoder.topic]
-        self._tell(self._monitor.advance(False, self._labels_watermark))
+        self._advance()
 
     def tick(self, caught_up_for: Mapping[str, int]) -> None:
         super().tick(caught_up_for)
-        if lost := self._monitor.wait_for_labels(caught_up_for.get(self._label_decoder.topic, 0)):
-            self._journal.say(
-                logging.WARNING,
-                "labels came again, but not those that the stall missed. So that they do not count "
-                f"as negatives, predictions from {format_time(lost[0])} to {format_time(lost[1])} "
-                "are not judged",
-            )
-        self._tell(self._monitor.advance(False, self._labels_watermark))
+        self._monitor.wait_for_labels(caught_up_for.get(self._label_decoder.topic, 0))
+        self._advance()
         if time.monotonic() >= self._provisional_due:
             began = time.thread_time()
             self._monitor.refresh_provisional()
             pause = (time.thread_time() - began) / PROVISIONAL_SHARE
             self._provisional_due = time.monotonic() + pause
+
+    def status(self, in_backlog: bool) -> MonitorStatus:
+        status = super().status(in_backlog)
+        suspicion = None if in_backlog else self._suspect_producers(status.report)
+        if suspicion and suspicion != self._suspicion:
+            self._journal.say(logging.WARNING, suspicion)
+        self._suspicion = suspicion
+        return dataclasses.replace(status, problems={**status.problems, "labels_fewer": suspicion})
+
+    def _suspect_producers(self, report: Report) -> str | None:
+        """With `missing: negative`, a label producer that stops looks like decay."""
+        labels = self.settings.labels
+        assert labels is not None
+        if stalled := self._monitor.stalled_partitions:
+            return (
+                f"labels have stopped in partition {', '.join(map(str, stalled))} of topic "
+                f"{labels.topic}, though not in the others: check what writes there"
+            )
+        moves = (alert.prevalence for alert in report.firing if alert.prevalence)
+        if labels.missing == "negative" and any(now < usual for usual, now in moves):
+            return (
+                "fewer predictions get a positive label than in the baseline. Either positives "
+                "have become rarer or some are no longer reported: before blaming the model, check "
+                f"every producer of topic {labels.topic}"
+            )
+        return None
+
+    def _advance(self) -> None:
+        now = time.time_ns() // 1000
+        self._tell(self._monitor.advance(False, self._labels_watermark, now))
+        for period in self._monitor.take_lost():
+            self._journal.say(logging.WARNING, explain_lost(period))
 
     def _make_monitor(self, store: Store) -> Monitor:
         return JoinedMonitor(self.settings, self._baseline, store)

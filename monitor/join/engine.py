@@ -56,7 +56,8 @@ class Join:
     _released: Queue
     _started: int | None  # the time of the first predictions
     _progress: int | None
-    labelled_until: int  # the time of the newest prediction that has a label
+    labelled_from: int  # the time of the oldest prediction that has a label
+    labelled_until: int  # and of the newest
 
     def __init__(
         self,
@@ -68,8 +69,8 @@ class Join:
         self._store, self._section = store, SECTION_PREFIX + name
         self._settings, self._monitor = settings, monitor
         mature_after = settings.wait if settings.mature_after is None else settings.mature_after
-        self._mature_after = int(mature_after)
-        self._wait = max(int(settings.wait), self._mature_after)
+        self.mature_after = int(mature_after)
+        self._wait = max(int(settings.wait), self.mature_after)
         self._restore()
 
     def add_predictions(self, events: Events) -> Events:
@@ -89,7 +90,8 @@ class Join:
         labelled = events.time[(outcomes == table.PAIRED) | (events.label != UNLABELLED)]
         self._note_labelled(labelled, labelled)
         if self._started is None:
-            self._started = int(np.median(events.time))  # one stray time must not set it
+            # Early in the batch, as a backlog's first may span days, but not set by a stray time.
+            self._started = int(np.quantile(events.time, 0.01, method="higher"))
         return events if len(accepted) == len(events) else events[accepted]
 
     def add_labels(self, labels: LabelEvents) -> Ints:
@@ -107,14 +109,14 @@ class Join:
         predicted_at[valid] = np.where(paired, lasts, times)
         return predicted_at
 
-    def advance(self, progress: int, lenient: bool = False) -> Iterator[Events]:
+    def advance(self, progress: int, lenient: int = 0) -> Iterator[Events]:
         """Yields what has matured, given that both topics are read up to and including `progress`.
 
         A chunk has left the join when it is yielded, so the state may be saved between chunks.
-        If `lenient`, no label that is present is too late.
+        No label up to the time `lenient` is too late.
         """
         self._progress = progress = int(progress)
-        for rows in self._pending.pop(progress - self._mature_after):
+        for rows in self._pending.pop(progress - self.mature_after):
             last_labels = self._resolve(rows, release=True, lenient=lenient)
             unlabelled = rows["label"] == UNLABELLED
             self._matured += np.bincount(unlabelled, minlength=2)
@@ -147,6 +149,25 @@ class Join:
                 floor = (int(parts[0]["time"][0]), int(parts[0]["arrival"][0]) // BLOCK_ROWS)
         return self._layout.events(_newest(parts, limit))
 
+    def totals(self, until: int) -> tuple[int, int]:
+        """How many predictions and labels there are up to a time that has not matured."""
+        counts = self._index.counts
+        predictions = int(self._matured.sum()) + len(self._pending)
+        labels = int(counts[table.DELAYS :].sum() + counts[table.WAITING] + counts[table.ORPHANS])
+        later_predictions, later_labels = (
+            queue.count_after(until) for queue in (self._pending, self._labels)
+        )
+        return predictions - later_predictions, labels - later_labels
+
+    def overdue_share(self, after: int, until: int) -> float:
+        """Of the labels of a period, those more than `mature_after` after their prediction."""
+        overdue = labels = 0
+        for rows in self._labels.between(after, until):
+            lasts = self._index.last_predictions(rows["id"], rows["at"])
+            is_overdue = (lasts > -table.FOREVER) & (rows["at"] > lasts + self.mature_after)
+            overdue, labels = overdue + int(np.count_nonzero(is_overdue)), labels + len(lasts)
+        return overdue / max(labels, 1)
+
     def stats(self) -> JoinStats:
         counts = self._index.counts.tolist()
         delays = tuple(counts[table.DELAYS :])
@@ -167,7 +188,6 @@ class Join:
             delay_counts=delays,
             delay_sum=counts[table.DELAY_SECONDS] * SECOND + counts[table.DELAY_MICROS],
             suggested_mature_after=suggest_mature_after(delays, observed, self._wait),
-            oldest_pending=self._pending.first_time(),
         )
 
     def save(self) -> None:
@@ -180,6 +200,7 @@ class Join:
             "matured": self._matured.tolist(),
             "started": self._started,
             "progress": self._progress,
+            "labelled_from": self.labelled_from,
             "labelled_until": self.labelled_until,
             "layout": astuple(self._layout),
         }
@@ -196,6 +217,7 @@ class Join:
         self._started = state.get("started")
         self._progress = state.get("progress")
         self.labelled_until = state.get("labelled_until", 0)
+        self.labelled_from = state.get("labelled_from", 0 if self.labelled_until else table.FOREVER)
         segment_by, challengers, weighted = state.get("layout", astuple(Layout()))
         self._layout = Layout(tuple(segment_by), tuple(challengers), weighted)
         if self._monitor:
@@ -221,10 +243,10 @@ class Join:
     def _rules(self) -> table.Rules:
         both_by_record = self._monitor is not None and self._monitor.fields.timestamp is None
         if self._settings.fields.timestamp is not None or both_by_record:
-            return table.Rules(self._wait, self._wait, self._mature_after)
+            return table.Rules(self._wait, self._wait, self.mature_after)
         return table.Rules(self._wait, table.FOREVER, table.FOREVER)
 
-    def _resolve(self, rows: Columns, *, release: bool, lenient: bool = False) -> Ints:
+    def _resolve(self, rows: Columns, *, release: bool, lenient: int = 0) -> Ints:
         """Gives pending rows the label that counts. Returns the time of each one's last label."""
         labels, lasts = self._index.resolve(
             rows["id"], rows["time"], rows["tag"], release=release, lenient=lenient
@@ -247,6 +269,7 @@ class Join:
     def _note_labelled(self, firsts: Ints, lasts: Ints) -> None:
         """Remember periods that hold a labelled prediction, so `provisional` can skip the rest."""
         if len(firsts):
+            self.labelled_from = min(self.labelled_from, int(firsts.min()))
             self.labelled_until = max(self.labelled_until, int(lasts.max()))
             self._hits.append((firsts, lasts))
             self._hit_count += max(len(firsts), 100)  # small arrays have their overhead

@@ -43,14 +43,15 @@ class Index:
         return table.add_labels(*self._with(ids, times), values)
 
     def resolve(
-        self, ids: Ids, times: Ints, tags: Ints, *, release: bool, lenient: bool
+        self, ids: Ids, times: Ints, tags: Ints, *, release: bool, lenient: int
     ) -> tuple[Labels, Ints]:
-        slots, capacity, rules, counts, keys, times = self._with(ids, times)
-        if lenient:
-            rules = Rules(rules.wait, table.FOREVER, table.FOREVER)
-        return table.resolve(
-            slots, capacity, rules, counts, keys, times, tags.astype(np.int64), release
-        )
+        """No label up to the time `lenient` is too late, unless that is 0."""
+        until = lenient or -table.FOREVER
+        return table.resolve(*self._with(ids, times), tags.astype(np.int64), release, until)
+
+    def last_predictions(self, ids: Ids, times: Ints) -> Ints:
+        """The time of each label's last prediction, or -FOREVER."""
+        return self.expire_labels(ids, times, -table.FOREVER)[1]  # nothing is that old
 
     def expire_predictions(self, ids: Ids, times: Ints, tags: Ints, cutoff: int) -> Ints:
         return table.expire_predictions(*self._with(ids, times), tags.astype(np.int64), cutoff)

@@ -10,17 +10,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from monitor.core.alerts import Changes
+from monitor.core.alerts import Changes, format_time
 from monitor.core.baseline import Baseline
 from monitor.core.carry import changed_keys
 from monitor.core.counts import Counts
-from monitor.core.events import UNLABELLED, Events, LabelEvents, Snapshot
+from monitor.core.events import Events, Ints, LabelEvents, Snapshot
 from monitor.core.monitor import Monitor
 from monitor.core.report import LABELS_STALLED, LabelReport, Report
 from monitor.core.settings import MonitorSettings
 from monitor.core.windows import pane_bins, shown_bins
 from monitor.join.engine import Join
-from monitor.join.maturity import Maturity
+from monitor.join.maturity import Maturity, Period
 from monitor.join.stats import DELAY_BOUNDS
 from monitor.join.table import FOREVER
 from monitor.state.store import Store
@@ -33,12 +33,20 @@ _JOIN_KEYS = ["topic", "fields.score", "where", "fields.label", "labels", "id"]
 _JOIN_KEYS += ["positive_label", "negative_label"]
 
 
+def explain_lost(period: Period) -> str:
+    start, end = map(format_time, period)
+    return (
+        f"predictions from {start} to {end} are not judged: their labels are missing from a gap in "
+        "the label feed, and would count as negatives"
+    )
+
+
 class JoinedMonitor(Monitor):
     def __init__(self, settings: MonitorSettings, baseline: Baseline | None, store: Store) -> None:
         assert settings.labels is not None
         super().__init__(settings, baseline)
         self._join = Join(store, settings.name, settings.labels, settings)
-        self._maturity = Maturity(settings)
+        self._maturity = Maturity(settings, self._join)
         self._rejected_labels: Counter[str] = Counter()
         self._coverage_marks = [(0, 0), (0, 0)]  # earlier counts of matured with and without
         self._provisional: dict[str, Counts] = {}
@@ -48,6 +56,14 @@ class JoinedMonitor(Monitor):
     def is_stalled(self) -> bool:
         return self._maturity.is_stalled(self._idle)
 
+    @property
+    def mature_after(self) -> int:
+        return self._join.mature_after
+
+    @property
+    def stalled_partitions(self) -> list[int]:
+        return self._maturity.stalled_partitions()
+
     def add(self, events: Events) -> Changes:
         """Take predictions. The rows of the changes count the ones that are not duplicates."""
         events = self._join.add_predictions(events)
@@ -55,31 +71,33 @@ class JoinedMonitor(Monitor):
             self._maturity.note_predictions(events.time)
         return self._add(events, judged=False)
 
-    def add_labels(self, labels: LabelEvents, rejected: Mapping[str, int]) -> None:
+    def add_labels(
+        self, labels: LabelEvents, rejected: Mapping[str, int], partition: Ints | None = None
+    ) -> None:
         self._rejected_labels.update(rejected)
         if len(labels.id):
-            self._maturity.note_labels(labels.time, self._join.add_labels(labels))
+            self._maturity.note_labels(labels.time, self._join.add_labels(labels), partition)
 
-    def wait_for_labels(self, duration: int) -> tuple[int, int] | None:
-        """Let real time pass in which the label topic was read to its end, with labels or none.
+    def wait_for_labels(self, duration: int) -> None:
+        """Let real time pass in which the label topic was read to its end, with labels or none."""
+        self._maturity.pass_time(duration)
 
-        If it shows that a stall has lost labels, returns the period that will not be judged.
-        """
-        return self._maturity.pass_time(duration, self._join.stats().suggested_mature_after)
-
-    def advance(self, in_order: bool = True, unread_from: int = FOREVER) -> Changes:
+    def advance(self, in_order: bool = True, unread_from: int = FOREVER, now: int = 0) -> Changes:
         """Judge what has matured.
 
         `in_order` says that both topics are sorted by time, so neither needs time to settle.
-        Labels from the time `unread_from` on may still be unread.
+        Labels from the time `unread_from` on may still be unread. The real time `now` ends the wait
+        after a stall, if no further label does.
         """
-        maturity, changes = self._maturity, Changes()
-        steps = maturity.advance(self._idle, in_order, unread_from, self._join.labelled_until)
-        for progress, is_lenient in steps:
-            for events in self._join.advance(progress, is_lenient):
-                events.label[maturity.is_lost(events.time)] = UNLABELLED
-                changes += [(-1, alert) for _, alert in self._add(events, predicted=False)]
+        changes = Changes()
+        for events in self._maturity.advance(self._idle, in_order, unread_from, now):
+            changes += [(-1, alert) for _, alert in self._add(events, predicted=False)]
         return changes
+
+    def take_lost(self) -> list[Period]:
+        """The periods found since the last call, whose labels are lost. They are not judged."""
+        lost, self._maturity.newly_lost = self._maturity.newly_lost, []
+        return lost
 
     def refresh_provisional(self) -> None:
         """Rebuild the view of what has not matured. It is costly, so the caller says when."""
@@ -98,7 +116,7 @@ class JoinedMonitor(Monitor):
 
     def report(self) -> Report:
         report, stats = super().report(), self._join.stats()
-        state, mature_after = self._maturity.state, self._maturity.after
+        state, mature_after = self._maturity.state, self.mature_after
         matured = stats.matured_labelled, stats.matured_unlabelled
         if sum(matured) - sum(self._coverage_marks[1]) >= COVERAGE_EVENTS:
             self._coverage_marks = [self._coverage_marks[1], matured]
@@ -157,10 +175,10 @@ class JoinedMonitor(Monitor):
             dropped = f"{' and '.join(changed)} changed: waiting predictions and labels are dropped"
             return [*notes, dropped] if saved else notes
         if saved:
-            self._maturity = Maturity(self.settings, saved["maturity"])
+            self._maturity = Maturity(self.settings, self._join, saved["maturity"])
             self._coverage_marks = [tuple(mark) for mark in saved["coverage_marks"]]
         return notes
 
     def _judged_idle(self) -> int:
         """Matured windows end where maturity has reached, whatever real time says."""
-        return max(0, self._maturity.state.progress - self._maturity.after - self._overall.clock)
+        return max(0, self._maturity.state.progress - self.mature_after - self._overall.clock)

@@ -86,9 +86,23 @@ class Queue:
     def __len__(self) -> int:
         return self._buffered + sum(block.rows - block.done for block in self.blocks)
 
-    def first_time(self) -> int | None:
-        times = [block.next for block in self.blocks]
-        return min([*times, self._buffer_first] if self._buffer else times, default=None)
+    def count_after(self, time: int) -> int:
+        self.flush()
+        count = 0
+        for block in self.blocks:
+            if block.next > time:
+                count += block.rows - block.done
+            elif block.last > time:
+                count += int(np.count_nonzero(self._get(block.number, "time") > time))
+        return count
+
+    def between(self, after: int, until: int) -> Iterator[Columns]:
+        """The rows of a period, a block at a time. They stay in the queue."""
+        self.flush()
+        for block in self.blocks:
+            if block.next <= until and block.last > after:
+                rows = self.read(block)
+                yield take(rows, slice(*np.searchsorted(rows["time"], [after, until], "right")))
 
     def append(self, columns: Columns) -> None:
         """The queue keeps the arrays, which must not change."""

@@ -30,7 +30,6 @@ class JoinStats:
     delay_counts: tuple[int, ...]  # per bucket of DELAY_BOUNDS, then the rest; not cumulative
     delay_sum: int
     suggested_mature_after: int | None
-    oldest_pending: int | None
 
 
 def suggest_mature_after(delay_counts: tuple[int, ...], observed: int, wait: int) -> int | None:

@@ -259,16 +259,20 @@ def resolve(
     times: Ints,
     tags: Ints,
     release: bool,
+    lenient: int,
 ) -> tuple[Labels, Ints]:
-    """The label that counts for each pending prediction, and the time of its last label."""
+    """The label that counts for each pending prediction, and the time of its last label.
+
+    No label up to the time `lenient` is too late.
+    """
     values, lasts = np.empty(len(keys), np.int8), np.empty_like(times)
     for row in range(len(keys)):
         _look_ahead(table, capacity, keys, row)
         time, low = times[row], times[row] - rules.wait
         start, end = _find(table, capacity, keys[row])
-        label = _between(table, start, end, LABEL, low, time + rules.deadline)[2]
+        label = _between(table, start, end, LABEL, low, max(time + rules.deadline, lenient))[2]
         values[row] = _value(table, label) if label >= 0 else UNLABELLED
-        lasts[row] = _between(table, start, end, LABEL, low, time + rules.reach)[3]
+        lasts[row] = _between(table, start, end, LABEL, low, max(time + rules.reach, lenient))[3]
         own = _find_prediction(table, start, end, time, tags[row], HAS_PREDICTION)
         if release and own >= 0:
             table[own, KEY] |= RELEASED

@@ -11,7 +11,8 @@ from monitor.core.alerts import Changes
 from monitor.core.baseline import Baseline
 from monitor.core.events import Events, LabelEvents
 from monitor.core.settings import MonitorSettings
-from monitor.join.monitor import JoinedMonitor
+from monitor.join.monitor import JoinedMonitor, explain_lost
+from monitor.join.table import FOREVER
 from monitor.state.store import Store
 
 LABELS_AT_ONCE = 1 << 17
@@ -20,9 +21,7 @@ LABELS_AT_ONCE = 1 << 17
 class Joining:
     def __init__(self, monitor: JoinedMonitor, labels: LabelEvents) -> None:
         self.monitor, self._labels = monitor, labels
-        settings = monitor.settings.labels
-        assert settings is not None
-        self._delay = settings.wait if settings.mature_after is None else settings.mature_after
+        self._delay = monitor.mature_after
         self._clock = self._labels_given = 0
 
     def add(self, events: Events) -> Changes:
@@ -42,7 +41,11 @@ class Joining:
         end = int(self._labels.time[-1])
         self._give_labels(end)
         changes = self.monitor.wait(min(max(end - self._clock, 0), self._delay))
-        return changes + self.monitor.advance()
+        return changes + self.monitor.advance(now=FOREVER)
+
+    def notes(self) -> list[str]:
+        """What the report should say of gaps in the labels."""
+        return [f"The {explain_lost(period)}." for period in self.monitor.take_lost()]
 
     def _give_labels(self, until: int) -> None:
         """Up to and including the first that is past `until`, which shows that none is missing."""

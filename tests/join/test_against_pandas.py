@@ -116,7 +116,6 @@ def test_equals_an_offline_join(tmp_path, seed, mature_after, missing, pace):
             known, _ = offline(scored[:p], told[:t], mature_after)
             known = known[known.time > progress - mature_after]
             assert join.stats().pending == len(known)
-            assert join.stats().oldest_pending == (known.time.min() if len(known) else None)
             expected = known[(known.label >= 0) & (known.time >= since)].tail(limit)
             assert_rows(join.provisional(since, limit), expected)
         if rng.random() < 0.4:

@@ -31,6 +31,10 @@ def told(predictions, delay):
     return pd.DataFrame(frame).sort_values("ts", kind="stable")
 
 
+def positives(predictions, delay=(1, 20 * MINUTE)):
+    return told(predictions[predictions.truth == 1], delay)
+
+
 def offline(predictions, labels, mature_after, until, missing="ignore"):
     """The labelled predictions up to the time `until`, by the documented rules."""
     first = predictions.drop_duplicates([key for key in ("id", "version") if key in predictions])
@@ -73,16 +77,19 @@ class Rig:
         self.now += seconds
         monitor, changes = self.monitor, []
         if len(predictions):
-            changes += monitor.add(self._events(predictions))
+            changes += monitor.add(self.events(predictions))
         else:
             changes += monitor.wait(seconds * SECOND)
         if len(labels):
             ids, values = labels.id.to_numpy(np.uint64), labels.label.to_numpy(np.int8)
             time = micros(labels.ts if self._timed[1] else labels.sent)
-            monitor.add_labels(LabelEvents(ids, values, time), {})
-        changes += monitor.advance(False)
-        self.lost += filter(None, [monitor.wait_for_labels(seconds * SECOND)])
-        self.alerts += [a for _, a in changes + monitor.advance(False) if not a.is_drift]
+            partition = labels.partition.to_numpy() if "partition" in labels else None
+            monitor.add_labels(LabelEvents(ids, values, time), {}, partition)
+        changes += monitor.advance(False, now=self.now * SECOND)
+        monitor.wait_for_labels(seconds * SECOND)
+        changes += monitor.advance(False, now=self.now * SECOND)
+        self.alerts += [alert for _, alert in changes if not alert.is_drift]
+        self.lost += monitor.take_lost()
 
     def play(self, predictions, labels, until, step):
         """Deliver rows when they are `sent`."""
@@ -92,9 +99,9 @@ class Rig:
             self.tick(step, *(f[slice(*np.searchsorted(f.sent, period))] for f in frames))
             self.stalls[self.now] = self.monitor.is_stalled
 
-    def rest(self):
+    def rest(self, seconds=1):
         for _ in range(15):
-            self.tick()
+            self.tick(seconds)
 
     @property
     def report(self):
@@ -108,7 +115,7 @@ class Rig:
     def confusion(self):
         return cells(self.report.overall.windows[ALL].sums[0])
 
-    def _events(self, frame):
+    def events(self, frame):
         segment = None
         if "version" in frame:
             codes, names = pd.factorize(frame.version)

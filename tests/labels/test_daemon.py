@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.labels.helpers import ALL, DAY, HOUR, confusion, offline, scored, told
+from tests.labels.outage import BACK, END, LABELS, MISSED, PREDICTIONS, STOP
 from tests.support import truth
 from tests.support.brokers import Mock
 from tests.support.daemon import Daemon, scorewatch
@@ -186,6 +187,40 @@ def test_a_live_feed_stalls_and_comes_back(tmp_path, broker):
     judged = predictions[: int(scrape("events_labelled_total"))]
     assert scrape.confusion(ALL) == confusion(judged, "truth")
     assert not {"roc_auc", "precision", "recall"} & set(scrape.by("metric", "alert_firing"))
+
+
+def test_a_backlog_with_a_stall_and_then_with_half_the_labels(tmp_path, broker):
+    labels = LABELS[~MISSED & ((LABELS.ts < END - 4 * HOUR) | (LABELS.id % 2 == 0))]
+    is_early = PREDICTIONS.ts < END - 4 * HOUR, labels.ts < END - 4 * HOUR
+    send(broker, "scored", PREDICTIONS[is_early[0]])
+    send(broker, "labels", labels[is_early[1]])
+    monitors = [monitor(fields=TIMED, label_fields=TIMED, wait="1h", missing="negative")]
+    with Daemon(tmp_path, broker, monitors) as daemon:
+        early = daemon.when(lambda s: (s("matured_timestamp_seconds") or 0) > END - 5.1 * HOUR)
+        assert "are not judged" in daemon.log and "firing: precision" not in daemon.log
+        send(broker, "scored", PREDICTIONS[~is_early[0]])
+        send(broker, "labels", labels[~is_early[1]])
+        late = daemon.when(lambda s: s("monitor_problem", cause="labels_fewer"))
+        daemon.logged("check every producer of topic labels")
+    first, last = labels.ts[labels.ts < STOP].max() - 2048, labels.ts[labels.ts > BACK].min()
+    judged = PREDICTIONS[PREDICTIONS.ts <= early("matured_timestamp_seconds")]
+    assert early.confusion(ALL) == confusion(judged[~judged.ts.between(first, last)], "truth")
+    assert early.by("cause", "monitor_problem") == {}
+    assert {"precision", "roc_auc"} & set(late.by("metric", "alert_firing"))
+
+
+def test_a_silent_label_partition_is_named_and_the_model_is_not_blamed(tmp_path, broker):
+    send(broker, "scored", PREDICTIONS[PREDICTIONS.ts < BACK])
+    for partition, labels in LABELS.groupby(LABELS.id % 3):
+        own = labels[labels.ts < (STOP if partition == 2 else BACK)]
+        send(broker, "labels", own, partition=partition)
+    monitors = [monitor(fields=TIMED, label_fields=TIMED, wait="1h", missing="negative")]
+    with Daemon(tmp_path, broker, monitors) as daemon:
+        daemon.logged("labels have stopped in partition 2 of topic labels")
+        scrape = daemon.when(lambda s: (s("matured_timestamp_seconds") or 0) > STOP - 1.1 * HOUR)
+    judged = PREDICTIONS[PREDICTIONS.ts <= scrape("matured_timestamp_seconds")]
+    assert scrape.confusion(ALL) == confusion(judged, "truth")
+    assert set(scrape.by("metric", "alert_firing")) == {"labels_stalled"}
 
 
 def test_wrong_id_fields_are_named(tmp_path, broker):

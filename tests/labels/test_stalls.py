@@ -4,16 +4,12 @@ import numpy as np
 import pytest
 
 from monitor.core.events import SECOND
-from tests.labels.helpers import DAY, HOUR, MINUTE, Rig, confusion, scored, told
+from tests.labels.helpers import DAY, HOUR, MINUTE, Rig, confusion, positives, scored, told
 from tests.support.streams import START
 
 STOP, BACK, END = (START + hours * HOUR for hours in (6, 12, 18))
 STEP = 5 * MINUTE
 TIMED = pytest.mark.parametrize("timed", [(True, True), (True, False), (False, False)])
-
-
-def positives(predictions, delay=(1, 20 * MINUTE)):
-    return told(predictions[predictions.truth == 1], delay)
 
 
 def assert_true_and_quiet(rig, predictions, behind):
