@@ -18,7 +18,6 @@ duplicates and late labels) and labels. The index holds exactly what they hold. 
 """
 
 from collections.abc import Iterator
-from dataclasses import astuple
 
 import numpy as np
 
@@ -32,7 +31,7 @@ from monitor.core.events import (
     LabelEvents,
     stable_order,
 )
-from monitor.core.settings import LabelSettings, MonitorSettings
+from monitor.core.settings import MonitorSettings
 from monitor.ingest.ids import NO_ID
 from monitor.join import table
 from monitor.join.index import Index
@@ -49,8 +48,6 @@ MAX_HITS = 1 << 17
 
 
 class Join:
-    """With `monitor`, pending predictions are adapted to its segments, weight and challengers."""
-
     _index: Index
     _pending: Queue
     _released: Queue
@@ -59,18 +56,16 @@ class Join:
     labelled_from: int  # the time of the oldest prediction that has a label
     labelled_until: int  # and of the newest
 
-    def __init__(
-        self,
-        store: Store,
-        name: str,
-        settings: LabelSettings,
-        monitor: MonitorSettings | None = None,
-    ) -> None:
-        self._store, self._section = store, SECTION_PREFIX + name
-        self._settings, self._monitor = settings, monitor
-        mature_after = settings.wait if settings.mature_after is None else settings.mature_after
-        self.mature_after = int(mature_after)
-        self._wait = max(int(settings.wait), self.mature_after)
+    def __init__(self, store: Store, monitor: MonitorSettings) -> None:
+        assert monitor.labels is not None
+        labels = monitor.labels
+        self._store, self._section = store, SECTION_PREFIX + monitor.name
+        self._layout = Layout.of_monitor(monitor)
+        self.mature_after = int(labels.wait if labels.mature_after is None else labels.mature_after)
+        self._wait = max(int(labels.wait), self.mature_after)
+        self.is_silence_negative = labels.missing == "negative"
+        # Then a label's time may be that of an upload, long after its prediction.
+        self.is_untimed = labels.fields.timestamp is None and monitor.fields.timestamp is not None
         self._restore()
 
     def add_predictions(self, events: Events) -> Events:
@@ -81,8 +76,6 @@ class Join:
             events = events[events.id != NO_ID]
         if not len(events):
             return events
-        if self._monitor is None:
-            self._layout = Layout.of_events(events)
         rows = self._layout.columns(events)
         outcomes = self._index.add_predictions(rows["id"], rows["time"], rows["tag"])
         accepted = np.flatnonzero(outcomes)
@@ -120,7 +113,7 @@ class Join:
             last_labels = self._resolve(rows, release=True, lenient=lenient)
             unlabelled = rows["label"] == UNLABELLED
             self._matured += np.bincount(unlabelled, minlength=2)
-            if self._settings.missing == "negative":
+            if self.is_silence_negative:
                 rows["label"][unlabelled] = NEGATIVE
             until = np.maximum(rows["time"], last_labels)
             ids, times = rows["id"].copy(), rows["time"].copy()  # the caller gets the originals
@@ -202,7 +195,6 @@ class Join:
             "progress": self._progress,
             "labelled_from": self.labelled_from,
             "labelled_until": self.labelled_until,
-            "layout": astuple(self._layout),
         }
         self._store.put(self._section, "state", state)
 
@@ -218,15 +210,9 @@ class Join:
         self._progress = state.get("progress")
         self.labelled_until = state.get("labelled_until", 0)
         self.labelled_from = state.get("labelled_from", 0 if self.labelled_until else table.FOREVER)
-        segment_by, challengers, weighted = state.get("layout", astuple(Layout()))
-        self._layout = Layout(tuple(segment_by), tuple(challengers), weighted)
-        if self._monitor:
-            self._layout = Layout.of_monitor(self._monitor)
         self._hits: list[tuple[Ints, Ints]] = []
         self._hit_count = 0
-        self._pending = Queue(
-            self._store, self._section, "pending", lambda rows: self._layout.conform(rows)
-        )
+        self._pending = Queue(self._store, self._section, "pending", self._layout.conform)
         self._released = Queue(self._store, self._section, "released")
         self._labels = Queue(self._store, self._section, "labels")
 
@@ -241,10 +227,9 @@ class Join:
         index.counts[table.LIFETIME :] = state.get("counts", 0)
 
     def _rules(self) -> table.Rules:
-        both_by_record = self._monitor is not None and self._monitor.fields.timestamp is None
-        if self._settings.fields.timestamp is not None or both_by_record:
-            return table.Rules(self._wait, self._wait, self.mature_after)
-        return table.Rules(self._wait, table.FOREVER, table.FOREVER)
+        if self.is_untimed:
+            return table.Rules(self._wait, table.FOREVER, table.FOREVER)
+        return table.Rules(self._wait, self._wait, self.mature_after)
 
     def _resolve(self, rows: Columns, *, release: bool, lenient: int = 0) -> Ints:
         """Gives pending rows the label that counts. Returns the time of each one's last label."""

@@ -21,22 +21,14 @@ REQUIRED = {"score": np.float64, "label": np.int8, "time": np.int64, "id": np.ui
 class Layout:
     """The optional columns. They are saved by name, so pending rows outlive a changed config."""
 
-    segment_by: tuple[str, ...] = ()
-    challengers: tuple[str, ...] = ()
-    weighted: bool = False
+    segment_by: tuple[str, ...]
+    challengers: tuple[str, ...]
+    weighted: bool
 
     @classmethod
     def of_monitor(cls, monitor: MonitorSettings) -> Self:
         weighted = monitor.fields.weight is not None
         return cls(monitor.segment_by, tuple(monitor.challengers.values()), weighted)
-
-    @classmethod
-    def of_events(cls, events: Events) -> Self:
-        """For events that come with no names: columns are named by position."""
-        fields = 0 if events.segment is None else len(events.segment.values[0])
-        scores = 0 if events.challengers is None else events.challengers.shape[1]
-        segment_by, challengers = (tuple(map(str, range(n))) for n in (fields, scores))
-        return cls(segment_by, challengers, events.weight is not None)
 
     def columns(self, events: Events) -> Columns:
         columns = {name: getattr(events, name) for name in REQUIRED}

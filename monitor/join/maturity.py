@@ -38,11 +38,7 @@ class Maturity:
     def __init__(
         self, settings: MonitorSettings, join: Join, saved: Snapshot | None = None
     ) -> None:
-        assert settings.labels is not None
         self._join, self.after = join, join.mature_after
-        self._is_silence_negative = settings.labels.missing == "negative"
-        # Then a label's time may be that of an upload, long after its prediction.
-        self._is_untimed = not settings.labels.fields.timestamp and bool(settings.fields.timestamp)
         self._alert_after = settings.alerts.no_data_after
         self._patience = min(self.after // 2, LONGEST_PATIENCE)
         self.state = msgspec.convert(saved or {}, _State, str_keys=True)
@@ -61,13 +57,13 @@ class Maturity:
         state = self.state
         order = stable_order(time) if (time[1:] < time[:-1]).any() else slice(None)
         stalls = state.pace.note(time[order], state.predictions.clock, self._patience)
-        if partition is not None and self._is_silence_negative:
+        if partition is not None and self._join.is_silence_negative:
             ended = state.partitions.note(partition[order].astype(np.int64), time[order])
             stalls += [stall for stall in ended if stall.end - stall.start > self._patience]
         if stalls:
             state.stalls = sorted(state.stalls + stalls, key=lambda stall: stall.start)
         # Labels that are uploaded in bulk show how far they are only by their predictions.
-        is_upload = self._is_untimed and np.mean(predicted_at + self.after < time) > 0.5
+        is_upload = self._join.is_untimed and np.mean(predicted_at + self.after < time) > 0.5
         state.labels.note(predicted_at if is_upload else time, self.after)
         state.labels.clock = state.pace.clock
 
@@ -116,9 +112,9 @@ class Maturity:
         labelled = pace.clock if in_order else self.state.labels.reached
         if pace.hold:
             labelled = min(labelled, pace.hold.start)
-        elif not self._is_silence_negative and newest <= labelled == pace.clock:
+        elif not self._join.is_silence_negative and newest <= labelled == pace.clock:
             labelled += pace.quiet  # both topics have ended, and no silence becomes a negative
-        if self._is_untimed and pace.clock - newest > self.after:
+        if self._join.is_untimed and pace.clock - newest > self.after:
             # The labels' times say nothing about predictions this old, but their ids do.
             by_ids = self._join.labelled_until + self.after
             labelled = min(labelled, by_ids) if unread_from >= FOREVER else 0
@@ -143,10 +139,10 @@ class Maturity:
         """
         state = self.state
         has_begun = state.progress >= state.first + self.after
-        if not self._is_silence_negative or has_begun or limit < state.first + self.after:
+        if not self._join.is_silence_negative or has_begun or limit < state.first + self.after:
             return limit
         begins = min(state.pace.first, self._join.labelled_from + self.after)
-        is_upload = self._is_untimed and begins < state.pace.first
+        is_upload = self._join.is_untimed and begins < state.pace.first
         if is_upload or begins - self.after - state.first <= self._patience:
             return limit
         if self._join.totals(begins - self.after - 1)[0] >= LATE_START:
@@ -178,7 +174,7 @@ class Maturity:
         if missed.is_mostly_absent:  # so labels carry the time when they were sent
             state.waived_until = max(state.waived_until, stall.until)
         reach = min(join.stats().suggested_mature_after or self.after, self.after)
-        if self._is_silence_negative and stall.end - stall.start > NEGLIGIBLE_STALL * reach:
+        if self._join.is_silence_negative and stall.end - stall.start > NEGLIGIBLE_STALL * reach:
             # Labels that the next silence missed are not this one's loss.
             later = (other.start for other in state.stalls if other.start >= stall.end)
             if stall.has_lost(join, min(stall.until, state.pace.clock, next(later, FOREVER))):

@@ -43,9 +43,8 @@ def explain_lost(period: Period) -> str:
 
 class JoinedMonitor(Monitor):
     def __init__(self, settings: MonitorSettings, baseline: Baseline | None, store: Store) -> None:
-        assert settings.labels is not None
         super().__init__(settings, baseline)
-        self._join = Join(store, settings.name, settings.labels, settings)
+        self._join = Join(store, settings)
         self._maturity = Maturity(settings, self._join)
         self._rejected_labels: Counter[str] = Counter()
         self._coverage_marks = [(0, 0), (0, 0)]  # earlier counts of matured with and without

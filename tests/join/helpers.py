@@ -1,17 +1,20 @@
 import numpy as np
 
 from monitor.core.events import UNLABELLED, Coded, Events, LabelEvents
-from monitor.core.settings import Duration, LabelFields, LabelSettings
+from monitor.core.settings import Duration, Fields, LabelFields, LabelSettings, MonitorSettings
 
 
-def settings(wait, mature_after=None, missing="ignore", timestamp="ts"):
-    return LabelSettings(
+def settings(wait, mature_after=None, missing="ignore", timestamp="ts", **keys):
+    """`timestamp` is the labels' field, and `keys` are the monitor's own."""
+    join = LabelSettings(
         topic="labels",
         wait=Duration(wait),
         mature_after=mature_after and Duration(mature_after),
         missing=missing,
         fields=LabelFields(timestamp=timestamp),
     )
+    usual = {"name": "m", "topic": "scored", "fields": Fields(timestamp="ts")}
+    return MonitorSettings(labels=join, **usual | keys)
 
 
 def column(values, rows, dtype):

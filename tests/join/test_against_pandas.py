@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from monitor.core.events import SECOND, Events
+from monitor.core.settings import Fields
 from monitor.join import index, queue, table
 from monitor.join.engine import Join
 from monitor.join.stats import DELAY_BOUNDS
@@ -95,9 +96,11 @@ def progress_after(frame):
 def test_equals_an_offline_join(tmp_path, seed, mature_after, missing, pace):
     rng = np.random.default_rng(seed)
     scored, told = streams(rng)
-    config = settings(WAIT, mature_after, missing)
+    columns = {"segment_by": ("version",), "challengers": {"a": "a", "b": "b"}}
+    fields = Fields(timestamp="ts", weight="w")
+    config = settings(WAIT, mature_after, missing, fields=fields, **columns)
     store = Store(tmp_path)
-    join = Join(store, "m", config)
+    join = Join(store, config)
     progresses = progress_after(scored), progress_after(told)
     p, t, accepted, out = checkpoint = 0, 0, 0, ()
     saved_stats, progress = join.stats(), -END
@@ -125,7 +128,7 @@ def test_equals_an_offline_join(tmp_path, seed, mature_after, missing, pace):
         elif rng.random() < 0.2:
             store.close()
             store = Store(tmp_path)
-            join = Join(store, "m", config)
+            join = Join(store, config)
             (p, t, accepted, out), progress = checkpoint, -END
             assert join.stats() == saved_stats
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monitor.core.events import DAY, HOUR, SECOND
-from monitor.core.settings import Fields, MonitorSettings
+from monitor.core.settings import Fields
 from monitor.join import engine, queue
 from monitor.join.engine import Join
 from monitor.join.table import MAX_PER_ID
@@ -19,14 +19,14 @@ def store(tmp_path):
     store.close()
 
 
-def restarted(join, store, *config):
+def restarted(join, store, config):
     join.save()
     store.commit()
-    return Join(store, "m", *config)
+    return Join(store, config)
 
 
 def test_a_label_on_day_20_is_credited_to_day_0(store):
-    join = Join(store, "m", MONTH)
+    join = Join(store, MONTH)
     join.add_predictions(predictions([7], 0))
     join.add_labels(labels([7], 20 * DAY, 1))
     assert matured(join, 30 * DAY - 1) == []
@@ -36,7 +36,7 @@ def test_a_label_on_day_20_is_credited_to_day_0(store):
 
 
 def test_the_same_label_twice_then_a_correction(store):
-    join = Join(store, "m", MONTH)
+    join = Join(store, MONTH)
     join.add_predictions(predictions([7], 0))
     join.add_labels(labels([7, 7, 7], [DAY, DAY, 2 * DAY], [1, 1, 0]))
     assert matured(join, 30 * DAY) == [(7, 0, 0)]
@@ -45,7 +45,7 @@ def test_the_same_label_twice_then_a_correction(store):
 
 
 def test_a_label_that_arrives_after_maturity_is_late_whatever_its_time(store):
-    join = Join(store, "m", settings(30 * DAY, DAY))
+    join = Join(store, settings(30 * DAY, DAY))
     join.add_predictions(predictions([7], 0))
     assert matured(join, 2 * DAY) == [(7, 0, -1)]
     join = restarted(join, store, settings(30 * DAY, DAY))
@@ -57,7 +57,7 @@ def test_a_label_that_arrives_after_maturity_is_late_whatever_its_time(store):
 
 
 def test_a_prediction_that_arrives_mature_leaves_at_the_next_advance(store):
-    join = Join(store, "m", MONTH)
+    join = Join(store, MONTH)
     join.add_predictions(predictions([1, 2], [0, 50 * DAY]))
     assert matured(join, 60 * DAY) == [(1, 0, -1)]
     join.add_predictions(predictions([3], -DAY, label=1))
@@ -66,7 +66,7 @@ def test_a_prediction_that_arrives_mature_leaves_at_the_next_advance(store):
 
 def test_old_history_with_labels_timed_by_their_records(store):
     today, config = 900 * DAY, settings(7 * DAY, DAY, timestamp=None)
-    join = Join(store, "m", config)
+    join = Join(store, config)
     ids = np.arange(1, 201)
     join.add_labels(labels(ids, today, 1))
     join.add_predictions(predictions(ids, ids * DAY))
@@ -78,7 +78,7 @@ def test_old_history_with_labels_timed_by_their_records(store):
 
 
 def test_record_times_on_both_topics_are_comparable(store):
-    join = Join(store, "m", settings(7 * DAY, DAY, timestamp=None), MonitorSettings("m", "t"))
+    join = Join(store, settings(7 * DAY, DAY, timestamp=None, fields=Fields()))
     join.add_predictions(predictions([1, 2], 0))
     join.add_labels(labels([1, 2], [DAY, DAY + 1], 1))
     assert matured(join, 2 * DAY) == [(1, 0, 1), (2, 0, -1)]
@@ -86,7 +86,7 @@ def test_record_times_on_both_topics_are_comparable(store):
 
 @pytest.mark.parametrize("timestamp", ["ts", None])
 def test_an_id_can_be_used_again_after_the_wait(store, timestamp):
-    join = Join(store, "m", settings(DAY, timestamp=timestamp))
+    join = Join(store, settings(DAY, timestamp=timestamp))
     for turn in range(2 * MAX_PER_ID):
         time = turn * 30 * HOUR
         join.add_predictions(predictions([7], time))
@@ -95,7 +95,7 @@ def test_an_id_can_be_used_again_after_the_wait(store, timestamp):
 
 
 def test_missing_and_constant_ids_are_refused(store):
-    join = Join(store, "m", MONTH)
+    join = Join(store, settings(DAY, segment_by=("version",)))
     join.add_labels(labels([0, 8], 0, [1, -1]))
     assert len(join.add_predictions(predictions([0, 8], 0))) == 1
     assert join.stats().refused == 3
@@ -105,7 +105,7 @@ def test_missing_and_constant_ids_are_refused(store):
 
 
 def test_changed_limits_apply_from_the_restart(store):
-    join = Join(store, "m", MONTH)
+    join = Join(store, MONTH)
     join.add_predictions(predictions([1, 2], 0))
     join.add_labels(labels([1, 2], [DAY, 3 * DAY], 1))
     join = restarted(join, store, settings(5 * DAY, 2 * DAY))
@@ -113,13 +113,13 @@ def test_changed_limits_apply_from_the_restart(store):
 
 
 def test_pending_predictions_outlive_changed_columns(store):
-    before = MonitorSettings("m", "t", segment_by=("version",), challengers={"a": "a", "b": "b"})
-    after = MonitorSettings(
-        "m", "t", fields=Fields(weight="w"), segment_by=("x", "y"), challengers={"b": "b", "c": "c"}
+    before = settings(DAY, segment_by=("version",), challengers={"a": "a", "b": "b"})
+    after = settings(
+        DAY, fields=Fields(weight="w"), segment_by=("x", "y"), challengers={"b": "b", "c": "c"}
     )
-    join = Join(store, "m", MONTH, before)
+    join = Join(store, before)
     join.add_predictions(predictions([1], 0, versions=["v1"], challengers=np.array([[0.1, 0.2]])))
-    join = restarted(join, store, MONTH, after)
+    join = restarted(join, store, after)
     join.add_labels(labels([1], DAY, 1))
     (events,) = join.advance(30 * DAY)
     assert (events.label.tolist(), events.weight.tolist()) == ([1], [1.0])
@@ -131,7 +131,7 @@ def test_pending_predictions_outlive_changed_columns(store):
 def test_chunks_are_bounded_and_ordered(store, distinct_times):
     times = np.random.default_rng(0).integers(distinct_times, size=400_000)
     ids = np.arange(1, len(times) + 1)
-    join = Join(store, "m", MONTH)
+    join = Join(store, MONTH)
     for at in range(0, len(ids), 50_000):
         join.add_predictions(predictions(ids[at : at + 50_000], times[at : at + 50_000]))
     chunks = [chunk.id for chunk in join.advance(31 * DAY)]
@@ -144,7 +144,7 @@ def test_provisional_reads_little_of_a_long_backlog(store, monkeypatch):
     monkeypatch.setattr(queue, "BLOCK_ROWS", 100)
     monkeypatch.setattr(engine, "MIN_SCAN", 0)
     ids = np.arange(1, 10_001)
-    join = Join(store, "m", MONTH)
+    join = Join(store, MONTH)
     join.add_predictions(predictions(ids, ids))
     join.add_labels(labels(ids[:5000], DAY, 1))
     reads, read = [], join._pending.read
@@ -156,7 +156,7 @@ def test_provisional_reads_little_of_a_long_backlog(store, monkeypatch):
 
 
 def test_a_trickle_leaves_few_blocks_and_the_disk_stops_growing(store, tmp_path):
-    join, sizes = Join(store, "m", settings(100 * SECOND, 50 * SECOND)), []
+    join, sizes = Join(store, settings(100 * SECOND, 50 * SECOND)), []
     for second in range(1, 601):
         ids = np.arange(3) + 3 * second
         join.add_predictions(predictions(ids, second * SECOND))
@@ -171,7 +171,7 @@ def test_a_trickle_leaves_few_blocks_and_the_disk_stops_growing(store, tmp_path)
 
 
 def test_mature_after_is_suggested_once_long_delays_could_have_been_seen(store):
-    join, ids = Join(store, "m", MONTH), np.arange(1, 1001)
+    join, ids = Join(store, MONTH), np.arange(1, 1001)
     join.add_predictions(predictions(ids, 0))
     join.add_labels(labels(ids, ids * SECOND, 1))
     matured(join, 1100 * SECOND)
@@ -180,8 +180,24 @@ def test_mature_after_is_suggested_once_long_delays_could_have_been_seen(store):
     assert join.stats().suggested_mature_after == 1024 * SECOND
 
 
+def test_totals_and_overdue_labels_by_time(store, monkeypatch):
+    monkeypatch.setattr(queue, "BLOCK_ROWS", 64)
+    random, ids = np.random.default_rng(0), np.arange(1, 1001)
+    times = random.integers(10 * HOUR, size=len(ids))
+    told = times + random.integers(2 * HOUR, size=len(ids))
+    join = Join(store, settings(3 * HOUR, HOUR))
+    for rows in np.split(ids - 1, 10):
+        join.add_predictions(predictions(ids[rows], times[rows]))
+        join.add_labels(labels(ids[rows], told[rows], 1))
+    matured(join, 6 * HOUR)
+    for time in random.integers(6 * HOUR, 11 * HOUR, 20):
+        assert join.totals(time) == ((times <= time).sum(), (told <= time).sum())
+        delays = (told - times)[(time < told) & (told <= time + HOUR)]
+        assert join.overdue_share(time, time + HOUR) == np.mean(delays > HOUR)
+
+
 def test_drop_removes_only_its_own_state(store):
-    joins = [Join(store, name, MONTH) for name in ("m", "m/2")]
+    joins = [Join(store, settings(DAY, name=name)) for name in ("m", "m/2")]
     for join in joins:
         join.add_predictions(predictions([1], 0))
         join.save()
