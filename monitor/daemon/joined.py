@@ -60,23 +60,27 @@ class JoinedStation(Station):
         if suspicion and suspicion != self._suspicion:
             self._journal.say(logging.WARNING, suspicion)
         self._suspicion = suspicion
-        return dataclasses.replace(status, problems={**status.problems, "labels_fewer": suspicion})
+        problems = {**status.problems, "labels_missing": suspicion}
+        return dataclasses.replace(status, problems=problems)
 
     def _suspect_producers(self, report: Report) -> str | None:
-        """With `missing: negative`, a label producer that stops looks like decay."""
-        labels = self.settings.labels
-        assert labels is not None
+        """A label producer that stops can look just like decay."""
+        labels, join = self.settings.labels, report.labels
+        assert labels is not None and join is not None
         if stalled := self._monitor.stalled_partitions:
             return (
                 f"labels have stopped in partition {', '.join(map(str, stalled))} of topic "
                 f"{labels.topic}, though not in the others: check what writes there"
             )
-        moves = (alert.prevalence for alert in report.firing if alert.prevalence)
-        if labels.missing == "negative" and any(now < usual for usual, now in moves):
+        # Where absent labels are ignored, a producer of either class may be the one that stopped.
+        moves = [alert.prevalence for alert in report.firing if alert.prevalence]
+        if labels.missing == "negative":
+            moves = [(usual, now) for usual, now in moves if now < usual]
+        if moves and join.coverage != 1:
             return (
-                "fewer predictions get a positive label than in the baseline. Either positives "
-                "have become rarer or some are no longer reported: before blaming the model, check "
-                f"every producer of topic {labels.topic}"
+                "an alert fires and the share of positives has moved, as it also would if some "
+                "labels were no longer sent. Before blaming the model, check every producer of "
+                f"topic {labels.topic}"
             )
         return None
 

@@ -57,7 +57,7 @@ class Maturity:
         state = self.state
         order = stable_order(time) if (time[1:] < time[:-1]).any() else slice(None)
         stalls = state.pace.note(time[order], state.predictions.clock, self._patience)
-        if partition is not None and self._join.is_silence_negative:
+        if partition is not None:
             ended = state.partitions.note(partition[order].astype(np.int64), time[order])
             stalls += [stall for stall in ended if stall.end - stall.start > self._patience]
         if stalls:
@@ -174,11 +174,12 @@ class Maturity:
         if missed.is_mostly_absent:  # so labels carry the time when they were sent
             state.waived_until = max(state.waived_until, stall.until)
         reach = min(join.stats().suggested_mature_after or self.after, self.after)
-        if self._join.is_silence_negative and stall.end - stall.start > NEGLIGIBLE_STALL * reach:
+        # Also with `missing: ignore`: the labels that a gap spares are the fast or the slow ones.
+        if stall.end - stall.start > NEGLIGIBLE_STALL * reach:
             # Labels that the next silence missed are not this one's loss.
             later = (other.start for other in state.stalls if other.start >= stall.end)
             if stall.has_lost(join, min(stall.until, state.pace.clock, next(later, FOREVER))):
-                self._lose(stall.start - reach, stall.end)
+                self._lose(stall.start - reach + 1, stall.end)
         return True
 
     def _lose(self, start: int, end: int) -> None:

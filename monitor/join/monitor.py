@@ -36,8 +36,8 @@ _JOIN_KEYS += ["positive_label", "negative_label"]
 def explain_lost(period: Period) -> str:
     start, end = map(format_time, period)
     return (
-        f"predictions from {start} to {end} are not judged: their labels are missing from a gap in "
-        "the label feed, and would count as negatives"
+        f"predictions from {start} to {end} are not judged: a gap in the label feed has lost "
+        "some of their labels, which would bias the figures"
     )
 
 

@@ -28,7 +28,7 @@ WAYS = ["live", "at once", "labels first", "predictions first", "restart in it",
 def test_labels_that_were_lost_are_not_negatives(tmp_path, way):
     rig = read(tmp_path, way, LABELS[~MISSED])
     last, first = LABELS.ts[LABELS.ts < STOP].max(), LABELS.ts[LABELS.ts > BACK].min()
-    assert rig.lost == [((last - 2048) * SECOND, first * SECOND)]
+    assert rig.lost == [((last - 2048) * SECOND + 1, first * SECOND)]
     assert rig.confusion == judged(rig)
 
 
@@ -74,6 +74,16 @@ def test_a_night_in_which_both_topics_rest_is_no_stall(tmp_path, way):
     predictions = PREDICTIONS[~PREDICTIONS.ts.between(STOP, BACK)]
     rig = read(tmp_path, way, positives(predictions), predictions)
     assert rig.lost == [] and rig.confusion == judged(rig, predictions)
+
+
+@pytest.mark.parametrize("way", WAYS[:2])
+def test_the_slow_labels_that_outlive_a_stall_are_no_fair_sample(tmp_path, way):
+    predictions = scored(150_000, END - START)
+    is_reviewed = (predictions.score >= 0.5) & (predictions.truth == 1)
+    labels = told(predictions, np.where(is_reviewed, MINUTE, 55 * MINUTE))
+    rig = read(tmp_path, way, labels[~labels.ts.between(STOP, BACK)], predictions, "ignore")
+    known = predictions[predictions.id.isin(labels.id[labels.sent < END])]
+    assert len(rig.lost) == 1 and rig.confusion == judged(rig, known)
 
 
 def test_one_label_from_the_future_holds_nothing_up(tmp_path):

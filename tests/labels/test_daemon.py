@@ -200,13 +200,24 @@ def test_a_backlog_with_a_stall_and_then_with_half_the_labels(tmp_path, broker):
         assert "are not judged" in daemon.log and "firing: precision" not in daemon.log
         send(broker, "scored", PREDICTIONS[~is_early[0]])
         send(broker, "labels", labels[~is_early[1]])
-        late = daemon.when(lambda s: s("monitor_problem", cause="labels_fewer"))
+        late = daemon.when(lambda s: s("monitor_problem", cause="labels_missing"))
         daemon.logged("check every producer of topic labels")
-    first, last = labels.ts[labels.ts < STOP].max() - 2048, labels.ts[labels.ts > BACK].min()
+    first, last = labels.ts[labels.ts < STOP].max() - 2047, labels.ts[labels.ts > BACK].min()
     judged = PREDICTIONS[PREDICTIONS.ts <= early("matured_timestamp_seconds")]
     assert early.confusion(ALL) == confusion(judged[~judged.ts.between(first, last)], "truth")
     assert early.by("cause", "monitor_problem") == {}
     assert {"precision", "roc_auc"} & set(late.by("metric", "alert_firing"))
+
+
+def test_an_alert_amid_fewer_positives_points_to_the_label_producers(tmp_path, broker):
+    labels = told(PREDICTIONS, 1)
+    is_late = PREDICTIONS.ts > END - 10 * HOUR
+    send(broker, "scored", PREDICTIONS)
+    send(broker, "labels", labels[~(is_late & (labels.label == 1) & (labels.id % 5 > 0))])
+    monitors = [monitor(fields=TIMED, label_fields=TIMED, wait="1h")]
+    with Daemon(tmp_path, broker, monitors) as daemon:
+        scrape = daemon.when(lambda s: s("monitor_problem", cause="labels_missing"))
+    assert scrape("label_coverage_ratio") < 0.95 and scrape("alert_firing", metric="precision")
 
 
 def test_a_silent_label_partition_is_named_and_the_model_is_not_blamed(tmp_path, broker):

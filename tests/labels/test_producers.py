@@ -1,10 +1,10 @@
-"""With `missing: negative`, one of several label producers stops."""
+"""One of several label producers stops."""
 
 import numpy as np
 import pytest
 
 from monitor.core.events import SECOND
-from tests.labels.helpers import DAY, HOUR, MINUTE, Rig, positives, scored
+from tests.labels.helpers import DAY, HOUR, MINUTE, Rig, positives, scored, told
 from tests.labels.outage import BACK, END, LABELS, MISSED, PREDICTIONS, STEP, STOP, judged, read
 from tests.support.streams import START
 
@@ -58,6 +58,14 @@ def test_a_partition_that_never_returns_is_given_up_after_a_day(tmp_path, step):
     ((_, end),) = np.array(rig.lost) / SECOND
     assert end == pytest.approx(END + DAY, abs=STEP)
     assert rig.matured_until > rig.now - 3 * HOUR and not rig.monitor.is_stalled
+
+
+@pytest.mark.parametrize("way", ["live", "at once"])
+def test_positives_have_a_partition_of_their_own_that_stops(tmp_path, way):
+    labels = told(PREDICTIONS, MINUTE).assign(partition=lambda frame: frame.label)
+    is_down = labels.ts.between(STOP, BACK) & (labels.partition == 1)
+    rig = read(tmp_path, way, labels[~is_down], missing="ignore")
+    assert len(rig.lost) == 1 and rig.alerts == []
 
 
 def test_fewer_positives_on_every_partition_still_page(tmp_path):
