@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.core.events import Bools, Bytes, Ints
-from monitor.ingest.compact import Column
+from monitor.ingest.columns import Column
 
 
 @dataclass(frozen=True, slots=True)

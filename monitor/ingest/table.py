@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.core.events import Coded, Rows, concat_columns, pick
 from monitor.ingest import values
-from monitor.ingest.compact import Column, as_list, compact
+from monitor.ingest.columns import Column, as_list
 
 
 class Key(NamedTuple):
@@ -81,13 +81,17 @@ def convert(raw: Mapping[str, Column], keys: Iterable[Key], now: int) -> dict[Ke
     """Read fields, by dotted path, in each of the ways they are wanted. `now` is real time."""
     # These load Numba, which a command must be free to decide against before it reads anything.
     from monitor.ingest.ids import hash_ids
+    from monitor.ingest.serialized import Serialized
     from monitor.ingest.timestamps import times
 
+    def in_bulk(column: Column) -> Column:
+        return Serialized.of(column) if isinstance(column, list) else column
+
     readers: dict[str, Any] = {
-        "number": values.numbers,
-        "label": values.coded,
-        "text": values.coded,
+        "number": lambda column: values.numbers(in_bulk(column)),
+        "label": lambda column: values.coded(in_bulk(column)),
+        "text": lambda column: values.coded(in_bulk(column)),
         "id": lambda column: hash_ids(as_list(column)),
         "time": lambda column: times(column, now),
     }
-    return {key: readers[key.kind](compact(raw[key.path])) for key in keys if key.path}
+    return {key: readers[key.kind](raw[key.path]) for key in keys if key.path}

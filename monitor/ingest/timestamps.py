@@ -7,19 +7,22 @@ from itertools import repeat
 from operator import add
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from monitor.core.compiled import kernel
 from monitor.core.events import SECOND, Bytes, Coded, Floats, Ints
-from monitor.ingest.compact import Column
+from monitor.ingest.columns import Column
+from monitor.ingest.msgpack_kernels import FIXED_EXTENSION, word
+from monitor.ingest.serialized import Serialized
 from monitor.ingest.values import number, numbers
 
 MISSING_TIME, BAD_TIME, FUTURE_TIME = -1, -2, -3
 CLOCK_SLACK = 300 * SECOND  # how far ahead of real time an event may be
 
-# The first bytes of MessagePack's three timestamp forms, and of a short string.
-SECONDS_ONLY, WITH_NANOS, OUT_OF_RANGE, SHORT_TEXT = 0xD6, 0xD7, 0xC7, 0xA0
+RUN = 4096  # texts parsed at a time, so that their objects stay in the processor's cache
+
+# MessagePack's two usual forms of timestamp, and the byte that follows each.
+SECONDS_ONLY, WITH_NANOS, TIMESTAMP = FIXED_EXTENSION + 2, FIXED_EXTENSION + 3, 0xFF
 
 
 def times(column: Column, now: int) -> Ints:
@@ -29,11 +32,12 @@ def times(column: Column, now: int) -> Ints:
     if isinstance(column, np.ndarray):
         micros = _unix_times(numbers(column))
     else:
-        # Read the list in bulk the way its first values are written, and then what that missed.
-        written = next(filter(None, map(_as_datetime, column[:8])), None)
+        # Read them in bulk the way the first are written, and then what that missed.
+        column = Serialized.of(column) if isinstance(column, list) else column
+        written = next(filter(None, map(_as_datetime, column[:8].tolist())), None)
         micros = _iso_times(column, written) if written else _unix_times(numbers(column))
-        missed = np.flatnonzero(micros == BAD_TIME).tolist()
-        micros[missed] = _unix_times(np.array([_unix_time(column[row]) for row in missed]))
+        missed = np.flatnonzero(micros == BAD_TIME)
+        micros[missed] = _unix_times(np.array(list(map(_unix_time, column[missed].tolist()))))
     micros[micros > now + CLOCK_SLACK] = FUTURE_TIME
     return micros
 
@@ -67,34 +71,31 @@ def _unix_time(value: Any) -> float:
     return seconds if seconds < 1e11 else math.inf
 
 
-def _iso_times(column: list[Any], first: datetime) -> Ints:
-    """`datetime.timestamp` is slow, so MessagePack does the arithmetic for the whole list."""
-    each = map(datetime.fromisoformat, column if first.tzinfo else map(add, column, repeat("Z")))
-    parsed: list[datetime | str] = []
-    while len(parsed) < len(column):
-        try:
-            parsed.extend(each)  # keeps what it took before an error
-        except (TypeError, ValueError):
-            parsed.append("")
-    packed = np.frombuffer(msgspec.msgpack.encode(parsed), np.uint8)
-    return _unpack_times(
-        packed[1 if len(parsed) < 16 else 3 if len(parsed) < 1 << 16 else 5 :], len(parsed)
-    )
+def _iso_times(column: Serialized, first: datetime) -> Ints:
+    """`datetime.timestamp` is slow, so MessagePack does the arithmetic, a run at a time."""
+    parts = []
+    for start in range(0, len(column), RUN):
+        texts = column[start : start + RUN].tolist()
+        each = map(datetime.fromisoformat, texts if first.tzinfo else map(add, texts, repeat("Z")))
+        parsed: list[Any] = []
+        while len(parsed) < len(texts):
+            try:
+                parsed.extend(each)  # keeps what it took before an error
+            except (TypeError, ValueError):
+                parsed.append(None)
+        run = Serialized.of(parsed)
+        parts.append(_unpack_times(run.data, run.starts))
+    return np.concatenate(parts)
 
 
 @kernel
-def _unpack_times(data: Bytes, size: int) -> Ints:
-    """Text, which is also how a time with no zone is packed, gives BAD_TIME."""
-    micros, at = np.empty(size, np.int64), 0
-    for row in range(size):
-        kind = int(data[at])
-        if kind != SECONDS_ONLY and kind != WITH_NANOS:
-            micros[row] = BAD_TIME
-            at += 15 if kind == OUT_OF_RANGE else 1 + kind - SHORT_TEXT
-            continue
-        end, bits = at + (6 if kind == SECONDS_ONLY else 10), 0
-        for byte in range(at + 2, end):
-            bits = bits << 8 | int(data[byte])
-        nanos, seconds = bits >> 34 & (1 << 30) - 1, bits & (1 << 34) - 1
-        micros[row], at = seconds * SECOND + nanos // 1000, end
+def _unpack_times(data: Bytes, starts: Ints) -> Ints:
+    """All else gives BAD_TIME, as does a time with no zone, which is packed as text."""
+    micros = np.full(len(starts), BAD_TIME)
+    for row, at in enumerate(starts):
+        if data[at] == SECONDS_ONLY and data[at + 1] == TIMESTAMP:
+            micros[row] = np.int64(word(data, at + 2, 4)) * SECOND
+        elif data[at] == WITH_NANOS and data[at + 1] == TIMESTAMP:
+            bits = np.int64(word(data, at + 2, 8))
+            micros[row] = (bits & (1 << 34) - 1) * SECOND + (bits >> 34 & (1 << 30) - 1) // 1000
     return micros

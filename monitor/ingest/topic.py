@@ -56,7 +56,7 @@ class TopicDecoder:
                 time[records.time_ms < 0] = MISSING_TIME
                 time[records.time_ms > (now + CLOCK_SLACK) // 1000] = FUTURE_TIME
         for key in self.time_keys:  # producers write 0 for a time that was never set
-            if not columns[key].all():
+            if (columns[key] == 0).any():
                 columns[key][columns[key] == 0] = MISSING_TIME
         if records.keys is not None:
             columns[RECORD_KEY] = hash_ids(records.keys)

@@ -1,22 +1,16 @@
 """What the values in a column mean: numbers, labels and text."""
 
 import math
-import struct
-from array import array
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import count
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from monitor.core.events import NEGATIVE, POSITIVE, UNLABELLED, Coded, Floats
 from monitor.core.spelling import label_text, text
-from monitor.ingest.compact import Column
+from monitor.ingest.columns import NOT_A_SCALAR, Column
 
 BAD_LABEL = -2
-NOT_A_SCALAR = ...  # stands in for a list or an object, which cannot be a dictionary key
 
 
 def numbers(column: Column) -> Floats:
@@ -25,17 +19,11 @@ def numbers(column: Column) -> Floats:
         return column.astype(np.float64, copy=False)
     if isinstance(column, Coded):
         return numbers(list(column.values))[column.codes]
-    found, each = array("d"), iter(column)
-    while len(found) < len(column):
-        try:
-            found.extend(each)  # keeps what it took before an error
-        except (TypeError, OverflowError):
-            found.append(number(column[len(found)]))
-    result = np.array(found)
-    maybe_boolean = np.flatnonzero((result == 0) | (result == 1)).tolist()
-    if bool in map(type, map(column.__getitem__, maybe_boolean)):
-        result[maybe_boolean] = [number(column[row]) for row in maybe_boolean]
-    return result
+    if isinstance(column, list):
+        return np.array(list(map(number, column)), np.float64)
+    found, others = column.numbers()
+    found[others] = numbers(column[others].tolist())
+    return found
 
 
 def number(value: Any) -> float:
@@ -53,14 +41,12 @@ def coded(column: Column) -> Coded:
     if isinstance(column, np.ndarray):
         values, inverse = np.unique(column, return_inverse=True)
         return Coded(inverse.astype(np.int32), values.tolist())
-    index: dict[Any, int] = defaultdict(count().__next__)
-    try:
-        found = itemgetter(*column)(index) if len(column) > 1 else [index[v] for v in column]
-    except TypeError:
-        return coded([NOT_A_SCALAR if v.__hash__ is None else v for v in column])
-    codes = np.empty(len(column), np.int32)
-    struct.pack_into(f"{len(column)}i", codes.data, 0, *found)
-    return Coded(codes, list(index))
+    if not isinstance(column, list):
+        return column.coded()
+    known: dict[tuple[type, Any], int] = {}  # by type too, as True == 1
+    scalars = (value if value.__hash__ else NOT_A_SCALAR for value in column)
+    codes = [known.setdefault((type(value), value), len(known)) for value in scalars]
+    return Coded(np.array(codes, np.int32), [value for _, value in known])
 
 
 def label_reader(positive: str | None, negative: str | None) -> Callable[[Any], int]:

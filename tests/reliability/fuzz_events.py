@@ -120,11 +120,6 @@ def outcomes(settings, values):
     return [outcome for _, outcome in sorted(found)], events
 
 
-def plain(outcome):
-    """In a column that mixes them, true and 1 are one segment, named after the first."""
-    return [{("true",): ("1",), ("false",): ("0",)}.get(part, part) for part in outcome]
-
-
 def check_value(settings, value, outcome, is_damaged):
     document, fields = parsed(value), settings.fields
     if document is None:
@@ -139,7 +134,7 @@ def check_value(settings, value, outcome, is_damaged):
         assert outcome not in ("malformed", "too_deep", "missing_score", "bad_score")
         assert isinstance(outcome, str) or outcome[0] == score
         alone = outcomes(settings, [value])[0][0]
-        assert plain(outcome) == plain(alone), "its neighbours changed its meaning"
+        assert outcome == alone, "its neighbours changed its meaning"
     else:
         ts, weight = document["ts"], field(document, fields.weight) if fields.weight else 1
         seconds = datetime.fromisoformat(ts).timestamp() if isinstance(ts, str) else ts

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from monitor.core.events import Coded
-from monitor.ingest.compact import Column
+from monitor.ingest.columns import Column
 from monitor.ingest.values import coded
 
 # What R, pandas, databases and spreadsheets write for no value. In a segment, NA is Namibia.

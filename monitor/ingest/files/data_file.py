@@ -9,7 +9,7 @@ import numpy as np
 
 from monitor.core.events import SECOND, Coded, Ints
 from monitor.errors import InputError
-from monitor.ingest.compact import Column
+from monitor.ingest.columns import Column, as_list, take
 from monitor.ingest.files.dates import Dates
 from monitor.ingest.files.source import Format, Progress, Source
 from monitor.ingest.hints import fields_seen
@@ -80,7 +80,7 @@ class DataFile:
     def _values(self, key: Key) -> Iterator[Any]:
         for part in self._format.parts([key], None):
             column = part.columns[key]
-            yield from column.values if isinstance(column, Coded) else column
+            yield from column.values if isinstance(column, Coded) else as_list(column)
 
 
 def _format(source: Source, expected: Iterable[str], labels: Iterable[str]) -> Format:
@@ -101,8 +101,4 @@ def _format(source: Source, expected: Iterable[str], labels: Iterable[str]) -> F
 def _read_other_dates(column: Column, micros: Ints, dates: Dates, now: int) -> None:
     """Fill in the times that were neither Unix times nor ISO 8601."""
     if len(rows := np.flatnonzero(micros == BAD_TIME)):
-        if isinstance(column, Coded):
-            written = [column.values[code] for code in column.codes[rows].tolist()]
-        else:
-            written = [column[row] for row in rows.tolist()]
-        micros[rows] = times(list(map(dates.rewrite, written)), now)
+        micros[rows] = times(list(map(dates.rewrite, as_list(take(column, rows)))), now)

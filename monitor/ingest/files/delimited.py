@@ -11,7 +11,7 @@ import numpy as np
 
 from monitor.core.events import Coded
 from monitor.errors import InputError
-from monitor.ingest.compact import Column
+from monitor.ingest.columns import Column, as_list, take
 from monitor.ingest.files.cells import Cells, decimal_marks
 from monitor.ingest.files.source import (
     MAX_LINE,
@@ -20,7 +20,6 @@ from monitor.ingest.files.source import (
     Source,
     match_name,
     plain_name,
-    take,
 )
 from monitor.ingest.table import Key
 
@@ -157,9 +156,10 @@ class Delimited:
         """Only a row with nothing in `column` needs a closer look."""
         if isinstance(column, Coded):
             rows = np.flatnonzero(np.array([not value for value in column.values])[column.codes])
+        elif isinstance(column, np.ndarray):
+            rows = np.flatnonzero(np.isnan(column))
         else:
-            is_list = isinstance(column, list)
-            rows = np.flatnonzero([v is None for v in column] if is_list else np.isnan(column))
+            rows = np.flatnonzero([value is None for value in as_list(column)])
         lines, filler = block.splitlines() if len(rows) else [], f'{self._delimiter} \t"'.encode()
         return [row for row in rows.tolist() if not lines[row].strip(filler)]
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from monitor.ingest.compact import Column
+from monitor.ingest.columns import Column
 from monitor.ingest.files import arrow
 from monitor.ingest.files.source import Part, Progress, Source, match_name
-from monitor.ingest.formats.json import dig
 from monitor.ingest.formats.values import shortest_floats
+from monitor.ingest.serialized import Serialized
 from monitor.ingest.table import Key
 
 BATCH_ROWS = 1 << 17
@@ -64,7 +64,8 @@ def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def _items(array: Any, path: str) -> Column:
     is_map = pa.types.is_map(array.type)
-    items = [dig(dict(v or ()) if is_map else v, path) for v in array.to_pylist()]
+    whole = Serialized.of([dict(v or ()) if is_map else v for v in array.to_pylist()])
+    items = whole.dig(path).tolist()
     is_single = getattr(array.type, "item_type" if is_map else "value_type", None) == pa.float32()
     return shortest_floats(items) if is_single else items
 

@@ -15,7 +15,7 @@ from typing import IO, Any, Protocol, cast
 
 from monitor.core.events import Ints
 from monitor.errors import InputError
-from monitor.ingest.compact import Column
+from monitor.ingest.columns import Column
 from monitor.ingest.table import Key
 
 BLOCK = 2 << 20  # characters that are parsed at a time
@@ -149,10 +149,6 @@ class Source:
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors=AS_IS)
-
-
-def take(column: Column, rows: Ints) -> Column:
-    return [column[row] for row in rows.tolist()] if isinstance(column, list) else column[rows]
 
 
 def match_name(path: str, names: Sequence[str]) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from monitor.core.events import Bytes, Ints, Rows
-from monitor.ingest.compact import as_list
+from monitor.ingest.columns import as_list
 from monitor.ingest.records import Decoded, NotYetError, Packed
 
 HEADER = 5
