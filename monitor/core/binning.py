@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.core.compiled import inner_kernel, kernel
 from monitor.core.events import POSITIVE, Events, Floats, Ints, Labels
-from monitor.core.histogram import NEG, POS, SCORE, compress, merge
+from monitor.core.histogram import NEG, POS, SCORE, compress, fitted, merge, room_for
 from monitor.core.sums import BINS, COUNT, END, SQUARE, START, WIDTH
 
 SHORT_RUN = 24  # up to here, sorting in place beats a call of NumPy
@@ -143,9 +143,11 @@ def _sample_run(score: Floats, mass: Floats, column: int, size: int, out: Floats
 def _bin_runs(
     score: Floats, mass: Floats, bounds: Ints, threshold: float, size: int, sums: Floats
 ) -> Floats:
-    # Pages of these that are never written to cost nothing.
-    bins, classes = np.empty((len(score), 3)), np.empty((len(score) + 1, 3))
-    n = 0
+    longest = n = 0
+    for g in range(len(sums)):
+        longest = max(longest, bounds[2 * g + 2] - bounds[2 * g])
+    bins = room_for(len(score), len(sums), size)
+    classes, both = np.empty((longest + 1, 3)), np.empty((longest, 3))
     for g in range(len(sums)):
         rows = positives = 0
         for side in range(2):
@@ -156,7 +158,7 @@ def _bin_runs(
             _sum_run(run, run_mass, threshold, side, sums[g])
             positives = rows
             rows += _sample_run(run, run_mass, POS + side, size, classes[rows:])
-        rows = merge(classes[:positives], classes[positives:rows], bins[n:])
-        sums[g, BINS] = compress(bins[n : n + rows], bins[n : n + size])
+        rows = merge(classes[:positives], classes[positives:rows], both)
+        sums[g, BINS] = compress(both[:rows], bins[n : n + size])
         n += int(sums[g, BINS])
-    return bins[:n].copy()
+    return fitted(bins, n)

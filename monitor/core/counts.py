@@ -8,9 +8,19 @@ from typing import TypeVar
 import numpy as np
 
 from monitor.core.binning import bin_groups
-from monitor.core.compiled import kernel
+from monitor.core.compiled import inner_kernel, kernel
 from monitor.core.events import UNLABELLED, Events, Floats, Ints, Snapshot
-from monitor.core.histogram import NEG, POS, SCORE, absorb, compress, read_ranks
+from monitor.core.histogram import (
+    NEG,
+    POS,
+    SCORE,
+    add_sums,
+    compress,
+    fitted,
+    merge,
+    read_ranks,
+    room_for,
+)
 from monitor.core.sums import BINS, FN, FP, SQUARE, TN, TP, WIDTH
 
 T = TypeVar("T")
@@ -101,6 +111,7 @@ class Batch:
         self.events = events
         self._threshold = threshold
         self._counted: list[tuple[Ints, int, Counts]] = []
+        self._merged: dict[tuple[int, int, int], tuple[Counts | None, Counts]] = {}
 
     def count(self, group: Ints, groups: int, size: int) -> Counts:
         """One series for each group. Events in group -1 are left out."""
@@ -112,6 +123,14 @@ class Batch:
         counts = Counts(*bin_groups(self.events, group, groups, self._threshold, size))
         self._counted.append((group, size, counts))
         return counts
+
+    def merged(self, old: Counts | None, own: Counts, first: int, end: int, size: int) -> Counts:
+        """`old` with some series of a result of `count`. Windows that agree share their panes."""
+        key = id(old), id(own), first
+        if key not in self._merged:  # `old` is kept, so that its id is not used again
+            new = own.between(first, end)
+            self._merged[key] = old, (Counts.empty(0) if old is None else old).merge(new, size)
+        return self._merged[key][1]
 
     def between(self, start: int, end: int) -> "Batch":
         whole = end - start == len(self.events)
@@ -155,29 +174,39 @@ class Batch:
         )
 
 
+@inner_kernel
+def _longest(sums: Floats) -> int:
+    longest = 0
+    for s in range(len(sums)):
+        longest = max(longest, int(sums[s, BINS]))
+    return longest
+
+
 @kernel
 def _merge_series(
     a_sums: Floats, a: Floats, b_sums: Floats, b: Floats, size: int
 ) -> tuple[Floats, Floats]:
     sums = np.zeros((max(len(a_sums), len(b_sums)), WIDTH))
-    # Pages of these that are never written to cost nothing.
-    bins, scratch = np.empty((len(a) + len(b), 3)), np.empty((len(a) + len(b), 3))
+    longest = _longest(a_sums) + _longest(b_sums)
+    bins, scratch = room_for(len(a) + len(b), len(sums), size), np.empty((longest, 3))
     i = j = n = 0
     for s in range(len(sums)):
+        a_start, b_start = i, j
         if s < len(a_sums):
-            absorb(bins[n:], sums[s], a[i:], a_sums[s], scratch)
+            add_sums(sums[s], a_sums[s])
             i += int(a_sums[s, BINS])
         if s < len(b_sums):
-            absorb(bins[n:], sums[s], b[j:], b_sums[s], scratch)
+            add_sums(sums[s], b_sums[s])
             j += int(b_sums[s, BINS])
-        sums[s, BINS] = compress(bins[n : n + int(sums[s, BINS])], bins[n : n + size])
+        rows = merge(a[a_start:i], b[b_start:j], scratch)
+        sums[s, BINS] = compress(scratch[:rows], bins[n : n + size])
         n += int(sums[s, BINS])
-    return sums, bins[:n].copy()
+    return sums, fitted(bins, n)
 
 
 @kernel
 def _rank_series(sums: Floats, bins: Floats, size: int) -> tuple[Floats, Floats]:
-    sums, out = sums.copy(), np.empty((len(bins), 3))
+    sums, out = sums.copy(), room_for(len(bins), len(sums), size)
     i = n = 0
     for s in range(len(sums)):
         own = bins[i : i + int(sums[s, BINS])]
@@ -185,4 +214,4 @@ def _rank_series(sums: Floats, bins: Floats, size: int) -> tuple[Floats, Floats]
         read_ranks(own, sums[s])
         sums[s, BINS] = compress(own, out[n : n + size])
         n += int(sums[s, BINS])
-    return sums, out[:n].copy()
+    return sums, fitted(out, n)

@@ -34,7 +34,7 @@ def _is_due(series: Any, plan: Any, now: int) -> bool:
         return False
     if events >= _burst(series) or age >= (SECOND if events >= STEP_EVENTS else LONGEST_STEP):
         return True
-    if series["phase"] != GATHERING:
+    if series["phase"] != GATHERING or plan["final_events"] + plan["final_duration"] > 0:
         return False
     # A baseline of a stated length ends on that very event.
     if series["open_since"] < series["begun"] + plan["arm_duration"] <= now:
@@ -85,8 +85,8 @@ def cut(
     state = np.zeros((len(all_series), GRANTED + 1), np.int64)
     for each in range(len(all_series)):
         state[each, STEP] = state[each, ROW] = -1
-    n, is_summary = 0, len(count) > 0
-    for i in range(len(slot)):
+    i, n, is_summary = 0, 0, len(count) > 0
+    while i < len(slot):
         s = np.uint64(slot[i])
         # The rows of one summary are sorted by score, so no step may end among them.
         is_inside = is_summary and state[s, ROW] >= 0 and clock[state[s, ROW]] == clock[i]
@@ -103,8 +103,14 @@ def cut(
             if series["first_time"] == 0:
                 series["first_time"] = clock[i]
             _grant(series, plan, state[s])
-        step_of[i], state[s, ROW] = state[s, STEP], i
-        state[s, ROOM] -= count[i] if is_summary else 1
+        # Neighbours mostly share a series, so go on for as long as its grant lasts.
+        first, end = i, i + 1 if is_summary else min(len(slot), i + state[s, ROOM])
+        step, until = state[s, STEP], state[s, UNTIL]
+        step_of[i], i = step, i + 1
+        while i < end and slot[np.uint64(i)] == slot[first] and clock[np.uint64(i)] < until:
+            step_of[np.uint64(i)], i = step, i + 1
+        state[s, ROW] = i - 1
+        state[s, ROOM] -= count[first] if is_summary else i - first
     for last in range(len(all_series)):
         steps[n, SLOT] = last
         n += _close_if_due(all_series[last], plan, now, state[last], steps, n)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from monitor.core.compiled import kernel
 from monitor.core.counts import Batch, Counts
 from monitor.core.events import Ints, Snapshot
 from monitor.core.sums import COUNT
@@ -45,18 +46,15 @@ class TimeWindow:
         first = max(earliest, oldest)
         if last < first:
             return
-        if earliest == last:
-            group = slot
-        else:
-            group = np.maximum((time // self.pane - first) * used + slot, -1)
+        group = slot
+        if earliest < last:
+            group = _groups(np.ascontiguousarray(time), slot, first * self.pane, self.pane, used)
         size = pane_bins(used)
         counts = batch.count(group, (last - first + 1) * used, size)
-        for i in range(last - first + 1):
-            new = counts.between(i * used, (i + 1) * used)
-            if new.sums[:, COUNT].any():
-                self._panes[first + i] = self._panes.get(first + i, Counts.empty(0)).merge(
-                    new, size
-                )
+        for index, at in enumerate(range(0, len(counts), used), first):
+            if counts.sums[at : at + used, COUNT].any():
+                pane = self._panes.get(index)
+                self._panes[index] = batch.merged(pane, counts, at, at + used, size)
 
     def counts(self, now: int, used: int) -> Counts:
         oldest = self.start(now) // self.pane
@@ -79,6 +77,18 @@ class TimeWindow:
 
     def restore(self, saved: Snapshot) -> None:
         self._panes = {index: Counts.restored(saved, str(index)) for index in saved["panes"]}
+
+
+@kernel
+def _groups(time: Ints, slot: Ints, start: int, pane: int, used: int) -> Ints:
+    """One group for each pane from `start` on and each slot; -1 for an earlier event."""
+    group, index = np.empty(len(time), np.int64), 0
+    for row in range(len(time)):
+        age = time[row] - start
+        if age >= 0 and not 0 <= age - index * pane < pane:  # neighbours mostly share a pane
+            index = age // pane
+        group[row] = index * used + slot[row] if age >= 0 else -1
+    return group
 
 
 def _same(a: list[Counts], b: list[Counts]) -> bool:
