@@ -95,7 +95,7 @@ class Database:
             self._root ^= checksum
         if self._db.execute("SELECT checksum FROM root").fetchall() != [(self._root,)]:
             raise DamageError("entries are missing, or belong to different checkpoints")
-        for pragma in ("journal_mode = TRUNCATE", "synchronous = FULL", "secure_delete = OFF"):
+        for pragma in ("journal_mode = PERSIST", "synchronous = FULL", "secure_delete = OFF"):
             self._db.execute(f"PRAGMA {pragma}")
 
     def read(self, entry: Entry) -> Any:

@@ -3,7 +3,7 @@
 Format version 1
 
     state.db          SQLite with a rollback journal; application_id "scrw", user_version 1
-    state.db-journal  empty except during a commit; after a crash it undoes that commit
+    state.db-journal  after a crash it undoes the unfinished commit; its space is used again
     spare.db          the same format: a second copy of a few keys, read only by `salvage`
     lock              empty; the daemon holds an flock on it
 
