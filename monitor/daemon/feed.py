@@ -11,12 +11,10 @@ from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from monitor.broker.reader import Fetched, Position
-from monitor.core.compiled import kernel
-from monitor.core.events import HOUR, Ints, Snapshot, stable_order
-from monitor.core.monitor import BATCH
+from monitor.core.events import Ints, Snapshot
+from monitor.daemon.ordering import find_stretches, in_order, note_progress
 from monitor.ingest.records import NotYetError
 from monitor.ingest.table import Key, Table
 from monitor.ingest.topic import OFFSET, PARTITION, TopicDecoder
@@ -25,7 +23,6 @@ log = logging.getLogger("scorewatch")
 
 HELD_ROWS = 300_000  # over all partitions; one that passes its share is paused
 MAX_HELD_TABLES = 64
-STRAGGLER = HOUR  # behind the rows before it in its partition
 STUCK_AFTER = 15.0  # seconds; a partition that delivers nothing for so long holds nobody up
 PROGRESS = Key("progress", "")  # the newest event time of the row's partition, up to that row
 
@@ -36,18 +33,13 @@ class Feed:
         self.gaps: Counter[str] = Counter(saved.get("gaps", {}))
         self.skipped: Counter[str] = Counter(saved.get("skipped", {}))
         self.stalled: str | None = None
-        self.batch_size = BATCH  # rows worth releasing at a time
         self.paused: set[int] = set()
+        self.fresh_rows = 0  # decoded since the last release
         self._position = saved_position(saved)
         self._undecoded: deque[Fetched] = deque()
         self._held: list[Table] = []
-        self._fresh_rows = 0  # decoded since the last release
         self._newest = np.zeros(0, np.int64)  # by partition
         self._delivered = np.zeros(0)  # by partition: when it last had records, or was paused
-
-    @property
-    def is_full(self) -> bool:
-        return self._fresh_rows >= self.batch_size
 
     def offer(self, fetched: Iterable[Fetched], now: int) -> list[Table]:
         """Decode records. Returns rows that cannot wait, which is rare."""
@@ -82,26 +74,24 @@ class Feed:
     def release(self, behind: set[int]) -> list[Table]:
         """The rows that no partition in `behind` can still come before: one table, or none."""
         self._grow(max(behind, default=-1) + 1)
-        now, self._fresh_rows = time.monotonic(), 0
+        now, self.fresh_rows = time.monotonic(), 0
         self._delivered[list(self.paused)] = now
         waited_for = [p for p in behind if now - self._delivered[p] < STUCK_AFTER]
-        ready, held = [], []
+        limit = int(self._newest[waited_for].min(initial=np.iinfo(np.int64).max))
+        ready, held, stretches = list[Table](), list[Table](), list[Ints]()
         for table in self._held:
-            is_ready = np.ones(1, np.bool_)
-            if waited_for:
-                is_ready = table.columns[PROGRESS] <= self._newest[waited_for].min()
-            if is_ready.all():
+            columns = table.columns[PARTITION], self._time(table), table.columns[PROGRESS]
+            own, waiting = find_stretches(*columns, self._newest, limit, sum(map(len, ready)))
+            if own.size:
                 ready.append(table)
-            elif is_ready.any():
-                ready.append(table[is_ready])
-                held.append(table[~is_ready].detached())
-            else:
-                held.append(table)
+                stretches.append(own)
+            if len(waiting):
+                held.append(table[waiting].detached() if own.size else table)
         self._held = held if len(held) <= MAX_HELD_TABLES else [Table.concat(held).detached()]
         if not self.stalled:
             share = HELD_ROWS // max(1, len(self._newest))
             self.paused = {p for p, rows in self.held_rows().items() if rows > share}
-        return [self._in_order(Table.concat(ready))] if ready else []
+        return [in_order(Table.concat(ready), stretches)] if ready else []
 
     def watermark(self, behind: set[int]) -> int:
         """Every row before this event time has been released, if `behind` is all that is unread."""
@@ -138,15 +128,10 @@ class Feed:
             self._delivered = np.append(self._delivered, np.full(more, time.monotonic()))
 
     def _hold(self, table: Table) -> None:
-        progress = note_progress(
-            table.columns[PARTITION],
-            self._time(table),
-            self._newest,
-            self._delivered,
-            time.monotonic(),
-        )
+        columns = table.columns[PARTITION], self._time(table)
+        progress = note_progress(*columns, self._newest, self._delivered, time.monotonic())
         self._held.append(Table({**table.columns, PROGRESS: progress}))
-        self._fresh_rows += len(table)
+        self.fresh_rows += len(table)
 
     def _time(self, table: Table) -> Ints:
         """Each row's time by the first monitor that can read one; negative if none can."""
@@ -156,36 +141,8 @@ class Feed:
             result = np.where(result < 0, column, result)
         return result
 
-    def _in_order(self, table: Table) -> Table:
-        """By time, then partition, then offset."""
-        when = self._time(table)
-        if when.min() < max(0, self._newest.max() - STRAGGLER):
-            # A straggler keeps its place, so that it is as late in a backlog as it would be live.
-            progress = table.columns[PROGRESS]
-            when = np.where((when < 0) | (when < progress - STRAGGLER), progress, when)
-        key = when - when.min()
-        key *= len(self._newest)
-        key += table.columns[PARTITION]
-        return table if (key[1:] >= key[:-1]).all() else table[stable_order(key)]
-
 
 def saved_position(saved: Snapshot) -> Position | None:
     if "offsets" not in saved:
         return None
     return Position(saved["topic_id"], dict(saved["offsets"]), dict(saved["epochs"]))
-
-
-@kernel
-def note_progress(
-    partition: NDArray[np.int32],
-    when: Ints,
-    newest: Ints,
-    delivered: NDArray[np.float64],
-    now: float,
-) -> Ints:
-    progress = np.empty(len(when), np.int64)
-    for row in range(len(when)):
-        p = partition[row]
-        progress[row] = newest[p] = max(newest[p], when[row])
-        delivered[p] = now
-    return progress

@@ -65,9 +65,8 @@ class Pipeline:
             own = [item for item in fetched if item.topic == topic]
             self.records_read += sum(len(item.records) for item in own)
             self._deliver(topic, feed.offer(own, now))
-            if feed.is_full:
+            if feed.fresh_rows >= max(s.batch_size for s in self._stations if topic in s.topics):
                 self._deliver(topic, feed.release(self.reader.behind(topic)))
-                feed.batch_size = max(s.batch_size for s in self._stations if topic in s.topics)
                 self._follow()
             is_held = is_choked and topic in self._joined_topics
             self.reader.hold(

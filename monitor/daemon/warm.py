@@ -78,16 +78,18 @@ def _reading() -> None:
     import numpy as np
 
     from monitor.broker.batches import warm_up
-    from monitor.daemon.feed import note_progress
+    from monitor.daemon.ordering import find_stretches, note_progress, rows_of
     from monitor.ingest.formats.json import JsonDecoder
     from monitor.ingest.records import Packed
     from monitor.ingest.timestamps import times
+    from monitor.ingest.values import coded, numbers
 
     warm_up()
-    JsonDecoder(["score"]).decode(Packed.of([b"{}"]))
-    times(["2000-01-01"], 0)
-    none = np.empty(0, np.int64)
-    note_progress(np.empty(0, np.int32), none, none, np.empty(0), 0.0)
+    column = JsonDecoder(["a.0"]).decode(Packed.of([b"{}"])).columns["a.0"]
+    numbers(column), coded(column), times(["2000-01-01"], 0)
+    partitions, none = np.empty(0, np.int32), np.empty(0, np.int64)
+    note_progress(partitions, none, none, np.empty(0), 0.0)
+    rows_of(find_stretches(partitions, none, none, none, 0, 0)[0].copy(), none)
 
 
 def _join() -> None:

@@ -13,6 +13,7 @@ from monitor.broker.options import unused
 from monitor.broker.reader import Position, Reader
 from monitor.config.schema import Config, KafkaSettings
 from monitor.core.events import SECOND, Events
+from monitor.core.monitor import BATCH
 from monitor.core.settings import MonitorSettings
 from monitor.daemon.feed import Feed
 from monitor.daemon.journal import Journal
@@ -37,12 +38,6 @@ def _reader(kafka: KafkaSettings, topics: list[str], assignment: Assignment) -> 
     reader = Reader(kafka, dict.fromkeys(topics, False), assignment.positions)
     reader.assign(assignment.partitions)
     return reader
-
-
-class _UnsortedFeed(Feed):
-    def _in_order(self, table: Table) -> Table:
-        """Counts do not depend on the order."""
-        return table
 
 
 class _Tally:
@@ -88,7 +83,7 @@ class Share:
         self._topics = [*decoders, config.kafka.summary_topic]
         self.reader = _reader(config.kafka, self._topics, assignment)
         self._gaps: dict[str, tuple[Counter[str], Counter[str]]] = before._gaps if before else {}
-        self._feeds = {t: _UnsortedFeed(decoders[t], {}) for t in assignment.partitions}
+        self._feeds = {t: Feed(decoders[t], {}) for t in assignment.partitions}
         for topic, feed in self._feeds.items():
             feed.gaps, feed.skipped = self._gaps.setdefault(topic, (feed.gaps, feed.skipped))
         self._tallies = [
@@ -109,7 +104,7 @@ class Share:
         fetched = self.reader.poll(timeout)
         for topic, feed in self._feeds.items():
             self._count(feed, feed.offer([item for item in fetched if item.topic == topic], now))
-            if feed.is_full:
+            if feed.fresh_rows >= BATCH:
                 self._count(feed, feed.release(self.reader.behind(topic)))
             self.reader.hold(topic, feed.paused)
 
