@@ -13,6 +13,7 @@ from monitor.core.slots import OTHER
 _TRACKS = ("overall", "segments", "predictions")
 _LABELLED = ("overall/", "segments/", "labelled_")
 _TIME_WINDOWS = tuple(f"{track}/timed/" for track in _TRACKS)
+_FROM_HERE = ", from the next unread event. To read the topic again, use an empty state_dir"
 
 
 def meaning(settings: MonitorSettings, baseline: Baseline | None) -> dict[str, Any]:
@@ -79,13 +80,13 @@ def carry(saved: Snapshot, settings: MonitorSettings, baseline: Baseline | None)
     )
     if changed(
         ["topic", "fields.score", "fields.weight", "where"],
-        "windows, baselines and alerts start afresh",
+        f"windows, baselines and alerts start afresh{_FROM_HERE}",
         (*_LABELLED, "predictions/", "prediction_"),
     ):
         return carried
     changed(
         ["fields.label", "positive_label", "negative_label", "labels", "labels.missing"],
-        "windows, baselines and alerts that use labels start afresh",
+        f"windows, baselines and alerts that use labels start afresh{_FROM_HERE}",
         _LABELLED,
     )
     changed(

@@ -36,7 +36,7 @@ class JoinedStation(Station):
         super().take(topic, table)
         if topic == self._label_decoder.topic:
             selection = select_labels(self.settings, table)
-            self._log_rejections(selection, table, self._label_decoder, as_labels(self.settings))
+            self._log_faults(selection, table, self._label_decoder, as_labels(self.settings))
             partition = table.columns[PARTITION][selection.rows]
             self._monitor.add_labels(selection.events, selection.rejected_counts, partition)
 

@@ -61,8 +61,9 @@ def find_problems(
     if report.state == "all_filtered":
         hints = "".join(seen("text", path) for path in settings.where)
         found["all_filtered"] = f"`where` matches no event so far.{hints}"
-    has_stopped = recent["events"] >= RECENT_RECORDS and not recent["labelled"]
-    if settings.labels is None and (report.state == "no_labels" or has_stopped):
+    # After a change to the label settings, only events read since then say anything.
+    enough = 1 if report.state == "no_labels" else RECENT_RECORDS
+    if settings.labels is None and recent["events"] >= enough and not recent["labelled"]:
         hint = seen("label", settings.fields.label)
         found["no_labels"] = f"events have no label: check fields.label.{hint}"
     if report.state == "one_class" and report.counters["labelled"] >= FEW_EVENTS:

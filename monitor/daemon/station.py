@@ -18,8 +18,9 @@ from monitor.daemon.journal import Journal
 from monitor.daemon.problems import Recent, find_problems
 from monitor.export.status import MonitorStatus
 from monitor.ingest.baselines import load_baseline
+from monitor.ingest.hints import negative_values, several_negatives
 from monitor.ingest.selection import Selection, select, wanted
-from monitor.ingest.table import Table
+from monitor.ingest.table import Key, Table
 from monitor.ingest.topic import TopicDecoder
 from monitor.state.store import Store
 
@@ -38,6 +39,7 @@ class Station:
         self._section = f"monitor/{settings.name}"
         self._sample: Table | None = None
         self._why_rejected: dict[str, str] = {}
+        self._negative_values: dict[str, Any] = {}
         self._uncounted: list[Events] = []
         self._had_events = False
         self._is_withholding = True
@@ -62,7 +64,7 @@ class Station:
     def take(self, topic: str, table: Table) -> None:
         if topic == self.topics[0]:
             selection = select(self.settings, table)
-            self._log_rejections(selection, table, self._decoder, self.settings)
+            self._log_faults(selection, table, self._decoder, self.settings)
             own = Table({key: table.columns[key] for key in wanted(self.settings)})
             self._sample = own[np.arange(max(0, len(own) - SAMPLE_ROWS), len(own))].detached()
             self._monitor.skip(selection.filtered, selection.rejected_counts)
@@ -129,7 +131,7 @@ class Station:
             is_new = (alert.key, alert.fired_at) not in self._restored
             self._journal.alert(alert, in_backlog=self._is_withholding and is_new)
 
-    def _log_rejections(
+    def _log_faults(
         self,
         selection: Selection[Any],
         table: Table,
@@ -142,3 +144,8 @@ class Station:
 
         for reason, rows in selection.rejected.items():
             self._journal.rejected(decoder.topic, reason, len(rows), partial(explain, reason, rows))
+        if settings.positive_label is not None and len(self._negative_values) < 2:
+            labels = table.columns[Key("label", settings.fields.label)][selection.rows]
+            self._negative_values |= negative_values(settings, labels[-SAMPLE_ROWS:])
+            if warning := several_negatives(list(self._negative_values.values())):
+                self._journal.say(logging.WARNING, warning)

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from monitor.core.events import Coded, Ints
+from monitor.core.events import NEGATIVE, Coded, Ints
 from monitor.core.settings import Fields, MonitorSettings
-from monitor.core.spelling import text
+from monitor.core.spelling import label_text, text
 from monitor.errors import guess
 from monitor.ingest.selection import KEY_AS_ID
 from monitor.ingest.table import Key, Table
+from monitor.ingest.values import label_reader
 
 SHOWN_VALUES, SHOWN_FIELDS, LONGEST_FIELD = 6, 30, 60
 
@@ -39,7 +40,8 @@ def why_rejected(
             "Set positive_label to the value that means positive"
         )
     return {
-        "bad_score": f"{fields.score!r} is not a finite number",
+        "bad_score": f"{fields.score!r} is not a finite number. If it is a list, name an item "
+        f"of it, as in {fields.score + '.1'!r}",
         "bad_weight": f"{fields.weight!r} is negative, not a number, or outside 1e-15 to 1e15",
         "bad_timestamp": f"{fields.timestamp!r} is neither a Unix time nor ISO 8601",
         "missing_timestamp": f"the record has no time. Set {section}.timestamp",
@@ -69,10 +71,32 @@ def fields_seen(names: Sequence[str], wanted: str = "") -> str:
     return f"{nearest}Fields seen: {', '.join(map(repr, names[:SHOWN_FIELDS]))}."
 
 
+def negative_values(settings: MonitorSettings, column: Coded) -> dict[str, Any]:
+    """The labels that count as negative only because they are not `positive_label`."""
+    if settings.positive_label is None:
+        return {}
+    read = label_reader(settings.positive_label, settings.negative_label)
+    values = (column.values[code] for code in np.flatnonzero(np.bincount(column.codes)).tolist())
+    return {label_text(value): value for value in values if read(value) == NEGATIVE}
+
+
+def several_negatives(values: Sequence[Any]) -> str:
+    """A label such as "pending" passes for a negative, and only the user can tell."""
+    if len(values) < 2:
+        return ""
+    seen = values_seen(Coded(np.arange(len(values), dtype=np.int32), values))
+    advice = "To skip all but one of them, set negative_label."
+    return f"All of these labels count as negative: {seen}. {advice}"
+
+
 def values_seen(column: Coded) -> str:
     """The most frequent values."""
     counts = np.bincount(column.codes)
-    frequent = [code for code in np.argsort(-counts)[: SHOWN_VALUES + 1].tolist() if counts[code]]
+    frequent = [
+        code
+        for code in np.argsort(-counts, kind="stable")[: SHOWN_VALUES + 1].tolist()
+        if counts[code]
+    ]
     shown = dict.fromkeys(_show(column.values[code]) for code in frequent[:SHOWN_VALUES])
     return ", ".join(shown) + (" and more" if len(frequent) > SHOWN_VALUES else "")
 

@@ -148,6 +148,18 @@ def test_no_mistake_ends_in_silence(broker, tmp_path):
     assert "500 read: 500 accepted" in checked.stdout
 
 
+def test_a_third_label_is_named_and_a_corrected_label_raises_no_problem(broker, tmp_path):
+    broker.send("t", [{"score": 0.5, "label": y} for y in ("fraud", "legit", "pending")] * 100)
+    monitor = {"name": "m", "topic": "t", "positive_label": "fraud"}
+    with Daemon(tmp_path, broker, [monitor]) as daemon:
+        daemon.ready()
+    [line] = [line for line in daemon.log.splitlines() if "count as negative" in line]
+    assert "'legit'" in line and "'pending'" in line
+    with Daemon(tmp_path, broker, [monitor | {"negative_label": "legit"}]) as daemon:
+        assert daemon.ready().by("cause", "monitor_problem") == {}
+    assert "from the next unread event" in daemon.log
+
+
 def test_an_idle_streams_windows_empty_and_it_says_so(broker, tmp_path):
     broker.send("t", [{"score": 0.9, "label": 1}] * 10)
     monitor = {"name": "m", "topic": "t", "windows": [100, "2s"], "alerts": {"no_data_after": "2s"}}

@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from monitor.core.events import NEGATIVE, Coded, Events, Ints, LabelEvents
+from monitor.core.events import Coded, Events, Ints, LabelEvents
 from monitor.core.settings import MonitorSettings
-from monitor.core.spelling import label_text
 from monitor.errors import InputError
 from monitor.ingest.files.data_file import LINE, ROW, DataFile
 from monitor.ingest.files.source import Progress, Source
-from monitor.ingest.hints import SHOWN_VALUES, as_labels, values_seen, why_rejected
+from monitor.ingest.hints import (
+    SHOWN_VALUES,
+    as_labels,
+    negative_values,
+    several_negatives,
+    values_seen,
+    why_rejected,
+)
 from monitor.ingest.selection import Selection, select, select_labels, wanted, wanted_labels
 from monitor.ingest.table import Key, Table
 
@@ -99,15 +105,8 @@ class Reading:
         return lines
 
     def notes(self) -> list[str]:
-        """A label such as "pending" passes for a negative, and only the user can tell."""
-        values = list(self._negative_values.values())
-        if len(values) < 2:
-            return []
-        seen = values_seen(Coded(np.arange(len(values), dtype=np.int32), values))
-        return [
-            f"All of these labels count as negative: {seen}. To skip all but one of them, set "
-            "negative_label."
-        ]
+        note = several_negatives(list(self._negative_values.values()))
+        return [note] if note else []
 
     def _require(self, paths: Sequence[str], setting: str) -> None:
         for path in paths:
@@ -121,11 +120,9 @@ class Reading:
         self.unlabelled += int(unlabelled)
         self.negatives += int(negatives)
         self.positives += int(positives)
-        if settings.positive_label is not None and len(self._negative_values) <= SHOWN_VALUES:
+        if len(self._negative_values) <= SHOWN_VALUES:
             column = table.columns[Key("label", settings.fields.label)]
-            codes = column.codes[selection.rows][selection.events.label == NEGATIVE]
-            values = (column.values[code] for code in np.flatnonzero(np.bincount(codes)).tolist())
-            self._negative_values |= {label_text(value): value for value in values}
+            self._negative_values |= negative_values(settings, column[selection.rows])
         for reason, rows in selection.rejected.items():
             if reason not in self.skipped:
                 row = int(table.columns[ROW][rows[0]])
