@@ -1,9 +1,10 @@
 """Memory, start-up, scrape and idle cost of the real daemon, each beside its limit.
 
-python -m benchmarks.limits [small] [large]
+python -m benchmarks.limits [--times N] [small] [large]
 
 `small` is one monitor with the defaults. `large` has 1,000 busy segments, with every pane of the
 default time windows filled and every count window full. The exit status is 1 if a limit is passed.
+`--times` multiplies the monitors or the segments, and then a passed limit is only shown.
 """
 
 import argparse
@@ -60,7 +61,7 @@ class Scraper:
         text = self._daemon.until(lambda: self._daemon.get("/metrics")[1])
         self.durations.append(time.monotonic() - began)
         self.counted, reported = (
-            float(re.search(rf"^scorewatch_{name}\S* (\S+)", text, re.MULTILINE)[1])
+            sum(map(float, re.findall(rf"^scorewatch_{name}\S* (\S+)", text, re.MULTILINE)))
             for name in ("events_total", "report_timestamp_seconds")
         )
         # A report is at its oldest just before the next one replaces it.
@@ -95,9 +96,9 @@ def restart(name, daemon, limit):
     show(f"{name}: CPU for that", statistics.median(cpus), "s")
 
 
-def small():
-    name, now, sizes = "One monitor", time.time(), []
-    with running(Workload(name, partitions=8)) as (topic, daemon):
+def small(times):
+    name, now, sizes = f"{times} monitor{'s' * (times > 1)}", time.time(), []
+    with running(Workload(name, partitions=8, monitors=times)) as (topic, daemon):
         scraper = Scraper(daemon)
         for left in range(10, 0, -1):  # each million fills all windows
             topic.extend(500_000, now - left * DAY, now - (left - 1) * DAY - HOUR)
@@ -113,11 +114,12 @@ def small():
         idle(name, daemon)
 
 
-def large():
-    name, now = f"{SEGMENTS:,} segments", time.time()
-    with running(Workload(name, segments=SEGMENTS, partitions=8)) as (topic, daemon):
-        topic.extend(30 * PANE_EVENTS * SEGMENTS, now - 25 * HOUR, now - HOUR)
-        topic.extend(30 * PANE_EVENTS * SEGMENTS, now - HOUR, now)
+def large(times):
+    segments = times * SEGMENTS
+    name, now = f"{segments:,} segments", time.time()
+    with running(Workload(name, segments=segments, partitions=8)) as (topic, daemon):
+        topic.extend(30 * PANE_EVENTS * segments, now - 25 * HOUR, now - HOUR)
+        topic.extend(30 * PANE_EVENTS * segments, now - HOUR, now)
         scraper = Scraper(daemon)
         scraper.until(topic.records)
         show(f"{name}: oldest gauges in a backlog", scraper.longest_gap, "s", 5)
@@ -132,7 +134,7 @@ def large():
         show(f"{name}: median scrape when live", statistics.median(scraper.durations), "s")
         show(f"{name}: peak memory", meter.megabytes(daemon, "VmHWM"), "MB", 1000)
         full = daemon.scrape().all("segment_confusion_events", window="10000")
-        assert sum(sample.value for sample in full) == 10_000 * SEGMENTS
+        assert sum(sample.value for sample in full) == 10_000 * segments
         files = (daemon.path.parent / "state").glob("*.db")
         show(f"{name}: state on disk", sum(file.stat().st_size for file in files) / 1e6, "MB")
         restart(name, daemon, 5)
@@ -145,17 +147,18 @@ def large():
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("sizes", nargs="*")
-    sizes = {"small": small, "large": large}
-    if set(chosen := parser.parse_args().sizes) - set(sizes):
+    parser.add_argument("--times", type=int, default=1)
+    arguments, sizes = parser.parse_args(), {"small": small, "large": large}
+    if set(chosen := arguments.sizes) - set(sizes):
         parser.error(f"the sizes are {' and '.join(sizes)}")
     subprocess.run([sys.executable, "-m", "monitor.daemon.warm"], check=True)
     print(f"{meter.machine()}\n\n| What | Measured | Limit |\n|---|---|---|")
     for name in chosen or sizes:
-        sizes[name]()
+        sizes[name](arguments.times)
     print(
         f"\nLoad average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores. Times are wall times."
     )
-    sys.exit(not all(passed))
+    sys.exit(arguments.times == 1 and not all(passed))
 
 
 if __name__ == "__main__":

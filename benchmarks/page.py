@@ -1,12 +1,13 @@
 """With 1,000 segments: how soon the page shows, and what it and its history cost ingestion.
 
-Run `python -m benchmarks.page`. It needs Chromium. Events go straight into a monitor, with no
-Kafka or decoding, so the page's share of the work is as large as it can be.
+Run `python -m benchmarks.page [SEGMENTS]`. It needs Chromium. Events go straight into a
+monitor, with no Kafka or decoding, so the page's share of the work is as large as it can be.
 """
 
 import dataclasses
 import multiprocessing
 import statistics
+import sys
 import tempfile
 import time
 
@@ -97,12 +98,12 @@ def load_times(url):
     return found
 
 
-def main():
+def main(segments=SEGMENTS):
     single = Model().run(20)
-    model = Model(segment_by=["shop"], max_segments=SEGMENTS)
+    model = Model(segment_by=["shop"], max_segments=segments)
     model.stream.rate = 100_000
-    model.run(20, BATCH, segments=SEGMENTS)
-    for name, own in ("one series", single), (f"{SEGMENTS:,} segments", model):
+    model.run(max(2, segments // 50), BATCH, segments=segments)
+    for name, own in ("one series", single), (f"{segments:,} segments", model):
         times = fill_history(own)
         size = sum(block.nbytes for block in own.history.snapshot().values()) / 1e6
         print(
@@ -124,7 +125,7 @@ def main():
         is_watching = processes.Event()
         viewers = processes.Process(target=view, args=(server.url, is_watching), daemon=True)
         viewers.start()
-        batch, rates = model.stream.take(BATCH, segments=SEGMENTS), {0: [], VIEWERS: []}
+        batch, rates = model.stream.take(BATCH, segments=segments), {0: [], VIEWERS: []}
         for _ in range(RUNS):
             for count, switch in (0, is_watching.clear), (VIEWERS, is_watching.set):
                 switch()
@@ -138,4 +139,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))
