@@ -25,6 +25,7 @@ POLL = 0.25  # seconds
 SHORTEST_TICK, LONGEST_TICK = 1.0, 3.0  # between reports; gauges stay under 5 seconds old
 BUSY_SHARE, IDLE_SHARE = 0.02, 0.005  # of the time, that reports may take within those limits
 LEAST_READING = 1.0  # seconds between slow reports, so that a backlog still shrinks
+SLOW_TICK = 4.0  # seconds; past this gauges are old anyway, and reading gets half of the time
 IDLE_CHECKPOINT = 120.0  # seconds between checkpoints when only idle time has changed
 FIRST_CONTACT = 2.0  # seconds for which a report waits to learn whether Kafka answers
 STUCK_AFTER = 120.0  # seconds without a turn of the loop
@@ -85,7 +86,8 @@ class Daemon:
                 self._tick()
                 pause, now = (time.thread_time() - began) / share, time.monotonic()
                 due = self._turned + min(max(pause, SHORTEST_TICK), LONGEST_TICK)
-                due = max(due, now + min(now - self._turned, LEAST_READING))
+                took = now - self._turned
+                due = max(due, now + (took if took > SLOW_TICK else min(took, LEAST_READING)))
             wait = min(POLL, due - time.monotonic())
             self._pipeline.read(max(wait, 0.01) if self._is_ready else 0.05)
 

@@ -47,6 +47,7 @@ class Site(Application):
         super().__init__(routes, compress_response=True, default_handler_class=NotFound)
         self.latest, self.is_healthy = latest, is_healthy
         self.registry = make_registry(latest)
+        self.scrapes: dict[tuple[float, str, bool], asyncio.Task[bytes]] = {}  # of the last report
         self.renderers = ThreadPoolExecutor(2, "render")  # a large scrape holds up no probe
         self.page_renderer = ThreadPoolExecutor(1, "page")  # nor do viewers hold up a scrape
         self.credentials = b""
@@ -113,7 +114,7 @@ class NotFound(Handler):
 
 class Metrics(Handler):
     async def get(self) -> None:
-        await self.status()
+        reported = (await self.status()).time
         encode, content_type = choose_encoder(self.request.headers.get("Accept", ""))
         self.set_header("Content-Type", content_type)
         site, is_packed = self.application, self.offer_gzip()
@@ -122,10 +123,15 @@ class Metrics(Handler):
             text = encode(site.registry)
             return gzip.compress(text, 1) if is_packed else text
 
-        self.write(await self.render_on(site.renderers, render))
+        # Rendering holds the GIL, so eager scrapers would otherwise starve the working thread.
+        key = reported, content_type, is_packed
+        if key not in site.scrapes:
+            site.scrapes = {k: text for k, text in site.scrapes.items() if k[0] == reported}
+            site.scrapes[key] = asyncio.create_task(self.render_on(site.renderers, render))
+        self.write(await site.scrapes[key])
 
     def compute_etag(self) -> None:
-        """No two scrapes are the same, so hashing them is wasted."""
+        """Prometheus asks for none, so hashing is wasted."""
 
 
 class Probe(Handler):

@@ -1,4 +1,5 @@
 import base64
+import dataclasses
 import gzip
 import re
 import socket
@@ -10,6 +11,7 @@ import pytest
 import trustme
 
 from monitor.errors import InputError
+from monitor.export.prometheus import StatusCollector
 from tests.page.serving import fetch, serving, status_of
 
 PRIVATE = ["/", "/metrics", "/api/status", "/api/series", "/api/segments", "/static/bokeh.js"]
@@ -113,6 +115,15 @@ def test_slow_and_idle_clients_do_not_block_a_scrape(status, tls, is_tls):
             clients.enter_context(socket.create_connection(address)).sendall(opening)
         assert b"scorewatch_roc_auc" in fetch(f"{server.url}/metrics", context=context)[2]
         assert fetch(f"{server.url}/-/healthy", context=context)[0] == 200
+
+
+def test_a_report_is_rendered_once_however_often_it_is_scraped(status, monkeypatch):
+    collect, calls = StatusCollector.collect, []
+    monkeypatch.setattr(StatusCollector, "collect", lambda self: calls.append(1) or collect(self))
+    with serving(status) as server:
+        assert len({fetch(f"{server.url}/metrics")[2] for _ in range(3)}) == len(calls) == 1
+        server.status = dataclasses.replace(status, time=status.time + 1, kafka_up=False)
+        assert b"scorewatch_kafka_up 0.0" in fetch(f"{server.url}/metrics")[2]
 
 
 def test_a_busy_page_does_not_block_a_scrape(status):
