@@ -24,7 +24,7 @@ ENDINGS = {
 }
 SILENCES = {
     NO_DATA: "labelled events have stopped",
-    LABELS_STALLED: "predictions go on but no labels come, so none are judged until they do",
+    LABELS_STALLED: "labels have stopped, on one partition or all, so judging waits for them",
 }
 
 

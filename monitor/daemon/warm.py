@@ -103,7 +103,7 @@ def _join() -> None:
     ids, index = hash_ids(time.tolist()), Index(Rules(1, 1, 1), 0)
     index.add_predictions(ids, time, time)
     index.add_labels(ids, time, np.ones(len(time), np.int8))
-    index.resolve(ids, time, time, release=True, lenient=False)
+    index.resolve(ids, time, time, release=True, lenient=0)
     index.expire_predictions(ids, time, time, len(time))
     index.expire_labels(ids, time, len(time))
 

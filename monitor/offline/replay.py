@@ -41,11 +41,13 @@ class Replay:
         self.incidents: list[Incident] = []
         self._firing: dict[object, Incident] = {}
         self._last_row = 0
+        self._gaps: list[str] = []  # notes on gaps in the labels
         if past.label_reading:
             from monitor.offline.joining import joining
 
             with joining(past.settings, baseline, past.labels) as joined:
                 self._play(joined.monitor, joined.add, joined.finish)
+                self._gaps = joined.notes()
         else:
             monitor = Monitor(past.settings, baseline)
             self._play(monitor, monitor.add, list)
@@ -72,7 +74,7 @@ class Replay:
             "alerts": [self._alert(each) for each in incidents if not each.alert.is_drift],
             "warnings": [self._alert(each) for each in incidents if each.alert.is_drift],
             "labels": self._labels(),
-            "notes": [*past.reading.notes(), *past.notes(), *self._notes()],
+            "notes": [*past.reading.notes(), *past.notes(), *self._gaps, *self._notes()],
         }
 
     def _play(

@@ -149,7 +149,8 @@ def test_no_mistake_ends_in_silence(broker, tmp_path):
 
 
 def test_a_third_label_is_named_and_a_corrected_label_raises_no_problem(broker, tmp_path):
-    broker.send("t", [{"score": 0.5, "label": y} for y in ("fraud", "legit", "pending")] * 100)
+    labels = "fraud", "legit", "pending"
+    broker.send("t", [{"score": 2 - i, "label": y} for i, y in enumerate(labels)] * 100)
     monitor = {"name": "m", "topic": "t", "positive_label": "fraud"}
     with Daemon(tmp_path, broker, [monitor]) as daemon:
         daemon.ready()

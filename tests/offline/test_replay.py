@@ -175,6 +175,16 @@ def test_labels_from_a_second_file(replay, write, history):
     assert alert["fired_event"] - 1 == pytest.approx(alert["fired_at"] + 3600 - START, abs=5)
 
 
+def test_a_gap_in_the_labels_is_left_out_and_named(replay, write, history):
+    frame = history.assign(id=np.arange(len(history)))
+    in_gap = frame["timestamp"].between(START + 12_000, START + 22_000)
+    path = write(frame.loc[~in_gap, ["id", "label", "timestamp"]], "labels.parquet")
+    keys = {"labels": JOIN | {"missing": "negative"}, **LEARN}
+    found = replay(frame.drop(columns="label"), "--json", "--labels", path, **keys).json
+    assert found["labels"]["judged"] == pytest.approx((~in_gap).sum(), abs=3700)
+    assert sum("are not judged" in note for note in found["notes"]) == 1
+
+
 def test_labels_that_cannot_be_joined(replay, write):
     predictions = f"id,timestamp,score\na,{START},0.1\n"
     labels = write(f"id,timestamp,label\na,{START},1\n", "labels.csv")
