@@ -43,7 +43,7 @@ def show(what, value, unit, limit=None):
 @contextmanager
 def running(work):
     with LogBroker() as broker, tempfile.TemporaryDirectory() as folder:
-        topic = Endless(broker, work, pool=1_000_000 if work.segments else 200_000)
+        topic = Endless(broker, work, pool=max(200_000, 1000 * work.segments))
         with Daemon(Path(folder), broker, monitors(work)) as daemon:
             meter.wait_until_ready(daemon)
             yield topic, daemon
@@ -131,7 +131,6 @@ def large(times):
         scraper.until(topic.records)
         show(f"{name}: oldest gauges when live", scraper.longest_gap, "s", 5)
         show(f"{name}: slowest scrape when live", max(scraper.durations), "s", 1)
-        show(f"{name}: median scrape when live", statistics.median(scraper.durations), "s")
         show(f"{name}: peak memory", meter.megabytes(daemon, "VmHWM"), "MB", 1000)
         full = daemon.scrape().all("segment_confusion_events", window="10000")
         assert sum(sample.value for sample in full) == 10_000 * segments

@@ -27,6 +27,7 @@ BUSY_SHARE, IDLE_SHARE = 0.02, 0.005  # of the time, that reports may take withi
 LEAST_READING = 1.0  # seconds between slow reports, so that a backlog still shrinks
 SLOW_TICK = 4.0  # seconds; past this gauges are old anyway, and reading gets half of the time
 IDLE_CHECKPOINT = 120.0  # seconds between checkpoints when only idle time has changed
+RELEASE_AFTER = 10.0  # seconds for which freed memory is kept, as taking it back costs faults
 FIRST_CONTACT = 2.0  # seconds for which a report waits to learn whether Kafka answers
 STUCK_AFTER = 120.0  # seconds without a turn of the loop
 
@@ -37,7 +38,7 @@ class Daemon:
     def __init__(self, load: Callable[[], Config], kind: type[Pipeline] = Pipeline) -> None:
         self._load, self._kind = load, kind
         self._should_stop = self._should_reload = False
-        self._turned = math.inf
+        self._turned = self._release_at = math.inf
         self._is_ready, self._reload_ok = False, True
         self._saved_state: object = None
         self._checkpoint_time: float | None = None
@@ -95,7 +96,8 @@ class Daemon:
         """Save before publishing, so that a crash never takes back what a scrape has seen."""
         pipeline = self._pipeline
         is_ready = self._is_ready or pipeline.has_read_backlog
-        has_read = pipeline.records_read > 0
+        if pipeline.records_read:
+            self._release_at = min(self._release_at, time.monotonic() + RELEASE_AFTER)
         monitors, positions = pipeline.tick(), pipeline.positions()
         state = (
             positions,
@@ -123,8 +125,9 @@ class Daemon:
             checkpoint_failures=self._checkpoint_failures,
             reload_ok=self._reload_ok,
         )
-        if has_read:
+        if time.monotonic() >= self._release_at:
             release_freed()
+            self._release_at = math.inf
 
     def _commit(self) -> bool:
         try:
