@@ -74,6 +74,18 @@ class Scraper:
             self.scrape()
 
 
+def live(name, topic, daemon, now):
+    scraper, began, written = Scraper(daemon), time.monotonic(), meter.megabytes_written(daemon)
+    for second in range(LIVE_SECONDS):
+        topic.extend(LIVE_RATE, now + second, now + second + 1)
+        scraper.scrape()
+    scraper.until(topic.records)
+    show(f"{name}: oldest gauges when live", scraper.longest_gap, "s", 5)
+    show(f"{name}: slowest scrape when live", max(scraper.durations), "s", 1)
+    rate = (meter.megabytes_written(daemon) - written) / (time.monotonic() - began)
+    show(f"{name}: disk writes when live", rate, "MB/s")
+
+
 def idle(name, daemon):
     time.sleep(5)
     began, cpu = time.monotonic(), meter.cpu_seconds(daemon)
@@ -107,9 +119,10 @@ def small(times):
             sizes.append(meter.megabytes(daemon))
         show(f"{name}: memory after 1M events", sizes[0], "MB")
         show(f"{name}: memory after 10M events", sizes[-1], "MB", round(1.1 * sizes[0]))
+        show(f"{name}: oldest gauges in a backlog", scraper.longest_gap, "s", 5)
+        show(f"{name}: slowest scrape in a backlog", max(scraper.durations), "s", 1)
+        live(name, topic, daemon, now)
         show(f"{name}: peak memory", meter.megabytes(daemon, "VmHWM"), "MB", 300)
-        show(f"{name}: slowest scrape", max(scraper.durations), "s", 1)
-        show(f"{name}: oldest gauges", scraper.longest_gap, "s", 5)
         restart(name, daemon, 2)
         idle(name, daemon)
 
@@ -124,13 +137,7 @@ def large(times):
         scraper.until(topic.records)
         show(f"{name}: oldest gauges in a backlog", scraper.longest_gap, "s", 5)
         show(f"{name}: slowest scrape in a backlog", max(scraper.durations), "s", 1)
-        scraper = Scraper(daemon)
-        for second in range(LIVE_SECONDS):
-            topic.extend(LIVE_RATE, now + second, now + second + 1)
-            scraper.scrape()
-        scraper.until(topic.records)
-        show(f"{name}: oldest gauges when live", scraper.longest_gap, "s", 5)
-        show(f"{name}: slowest scrape when live", max(scraper.durations), "s", 1)
+        live(name, topic, daemon, now)
         show(f"{name}: peak memory", meter.megabytes(daemon, "VmHWM"), "MB", 1000)
         full = daemon.scrape().all("segment_confusion_events", window="10000")
         assert sum(sample.value for sample in full) == 10_000 * segments

@@ -26,6 +26,11 @@ def megabytes(daemon, field="VmRSS"):
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) * 1024 / 1e6
 
 
+def megabytes_written(daemon):
+    counts = Path(f"/proc/{daemon.process.pid}/io").read_text()
+    return int(re.search(r"^write_bytes: (\d+)", counts, re.MULTILINE)[1]) / 1e6
+
+
 def wait_until_ready(daemon):
     while daemon.get("/-/ready")[0] != 200:
         assert daemon.process.poll() is None, daemon.log
