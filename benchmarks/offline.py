@@ -35,7 +35,7 @@ print(json.dumps({"confusion": {"tp": tp, "fp": fp, "fn": fn, "tn": tn}, "metric
 """
 SCOREWATCH = [sys.executable, "-m", "monitor"]
 CONFIG = "monitors: [{name: benchmark, topic: benchmark}]"
-TINY = 100
+TINY, MOST_PAIRED = 100, 10_000_000
 
 
 def generate(folder, sizes):
@@ -50,6 +50,8 @@ def generate(folder, sizes):
         columns = {"timestamp": events.time // 10**6, "score": events.score, "label": events.label}
         csv.write_csv(pa.table(columns), folder / f"{rows}.csv")
         parquet.write_table(pa.table(columns), folder / f"{rows}.parquet")
+    paired = pa.table(columns | {"other": events.score[::-1].copy()})[:MOST_PAIRED]
+    csv.write_csv(paired, folder / "paired.csv")
 
 
 def run(command, environment=None):
@@ -118,6 +120,8 @@ def main():
             run([*command, folder / f"{rows // 10}.csv"])
         for kind in "csv", "parquet":
             compare(folder / f"{rows}.{kind}", rows, runs)
+        paired = [*SCOREWATCH, "evaluate", folder / "paired.csv", "--json", "--challenger", "other"]
+        measure(f"evaluate --challenger, {min(rows, MOST_PAIRED):,} rows, csv", paired, runs)
         for size in rows // 10, rows:
             *_, result = measure(
                 f"replay, {size:,} events, csv", [*replay, folder / f"{size}.csv"], runs
