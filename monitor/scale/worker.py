@@ -15,6 +15,7 @@ from monitor.broker.options import client_options
 from monitor.config.schema import Config
 from monitor.daemon.daemon import POLL, STUCK_AFTER
 from monitor.daemon.journal import Journal
+from monitor.daemon.memory import map_large_arrays
 from monitor.daemon.warm import warm_up
 from monitor.errors import InputError
 from monitor.export.families import Families
@@ -85,6 +86,7 @@ class Worker(Collector):
             warm_up(False, lambda: self._should_stop)
             if self._should_stop:
                 return
+            map_large_arrays(config)
             gc.freeze()
             self._share = Share(config, self._decoders, self._journals, NOTHING)
             try:
