@@ -17,6 +17,7 @@ from monitor.errors import InputError, unknown
 MAX_BYTES = 4 << 20
 MAX_VALUES = 200_000  # after aliases are expanded
 NO_BREAK_SPACE, NEWLINE = "\xa0".encode(), b"\n"
+_RETYPE = "line {} has a no-break space: retype it"
 _REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 # From msgspec's words to YAML's, in this order.
 _REWORDED = {
@@ -83,6 +84,13 @@ class _TextLoader(yaml.SafeLoader):
         for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        # YAML takes it for a letter, so it swallows an indent, a dash or a colon without an error.
+        if node.style is None and re.search(r"(^-?|:)\xa0", node.value):
+            raise InputError(_RETYPE.format(node.start_mark.line + 1))
+        return node
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set()
         for key, value in node.value:
@@ -113,7 +121,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
         problem = re.sub(r"(alias|tag|handle) .*", r"\1: put the value in quotes", str(problem))
         if (at := content.find(NO_BREAK_SPACE)) >= 0:  # from a web page, and invisible
-            problem += f"; line {content.count(NEWLINE, 0, at) + 1} has a no-break space: retype it"
+            problem += "; " + _RETYPE.format(content.count(NEWLINE, 0, at) + 1)
         if problem.endswith("but got '{'"):
             problem += ". Inside brackets or braces, put ${...} in quotes"
         if problem.endswith("but got '['"):

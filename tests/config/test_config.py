@@ -150,3 +150,16 @@ def test_aliases_that_explode_are_refused(write):
     top = "kafka:\n  bootstrap_servers: k\n  client:\n    " + "\n    ".join(["a0: &a0 x", *levels])
     with pytest.raises(InputError, match="more than 200,000 values"):
         load_config(write(top=top + "\n"))
+
+
+@pytest.mark.parametrize(
+    "line", ["fields:\n      score:\xa0p", "fields:\n\xa0\xa0score: p", "windows:\n      -\xa01h"]
+)
+def test_a_no_break_space_that_leaves_valid_yaml_is_named(write, line):
+    with pytest.raises(InputError, match="line 6 has a no-break space"):
+        load_config(write(line))
+
+
+def test_a_no_break_space_within_a_value_is_text(write):
+    (monitor,) = load_monitors(write("where: {city: New\xa0York, note: ':\xa0'}"))
+    assert monitor.where == {"city": "New\xa0York", "note": ":\xa0"}
