@@ -12,7 +12,9 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as xxh3
 
-PAGE = 4096  # a page of memory, so that a page that is not stored is never made resident
+# About a page of memory, so that what is not stored is not made resident. With SQLite's own bytes,
+# four just fill one page of the file.
+PAGE = 4072
 BLOB_PAGE = 256 * 1024  # for arrays that are only ever replaced whole
 UNKNOWN = 1  # in place of the hash of a page that a failed commit may have written
 ZERO = 0  # in place of the hash of a page of zeros
@@ -98,7 +100,7 @@ def assemble(
     size = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
     hashes = np.full(-(-size // page), ZERO, np.uint64)
     # np.zeros asks for huge pages, where one stored page would make 2 MB resident.
-    sparse = keep and page == PAGE and size > BLOB_PAGE
+    sparse = keep and page < BLOB_PAGE and size > BLOB_PAGE
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE) if sparse else bytearray(size * keep)
     view = memoryview(memory)
     for number, data in pages:

@@ -1,11 +1,13 @@
 import os
 import stat
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from monitor.errors import RunError
 from monitor.state import store as module
+from monitor.state.database import Database, Value
 from monitor.state.store import STATE_FILE, Store
 from tests.state.helpers import Spy, assert_same, reopened
 
@@ -153,3 +155,22 @@ def test_a_file_in_place_of_the_directory(tmp_path):
     (tmp_path / "state").touch()
     with pytest.raises(RunError, match="set another state_dir"):
         Store(tmp_path / "state")
+
+
+def test_pages_fill_the_file(tmp_path):
+    store, array = Store(tmp_path), np.random.default_rng(0).random(1_000_000)
+    store.save("a", {"x": array})
+    store.commit()
+    assert (tmp_path / STATE_FILE).stat().st_size < 1.05 * array.nbytes
+
+
+def test_an_array_saved_in_pages_of_another_size_is_updated_whole(tmp_path):
+    array = np.repeat([1.0, 0.0, 2.0], 40_000)
+    with closing(Database(tmp_path / STATE_FILE)) as database:
+        database.commit({"a": {"x": Value(array, page=4096)}})
+    store = Store(tmp_path)
+    assert_same(store.load("a"), {"x": array})
+    array[50_000] = 3
+    store.save("a", {"x": array})
+    store.commit()
+    assert_same(reopened(store, tmp_path).load("a"), {"x": array})
