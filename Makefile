@@ -8,7 +8,7 @@ demo: .venv/has-demo
 	@$(BIN)/scorewatch demo
 
 test: .venv/has-test
-	@$(BIN)/python -m monitor.daemon.warm
+	@$(BIN)/python -m monitor.daemon.precompile
 	$(BIN)/pytest -q -n $$(( $(CORES) < 4 ? $(CORES) + 1 : 4 ))
 
 lint: .venv/has-test .venv/has-lint

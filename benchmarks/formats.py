@@ -131,7 +131,7 @@ def main():
         address, url, work = json.loads(arguments.peer)
         print(json.dumps(peer(address, url, Workload(**work))))
         return
-    subprocess.run([sys.executable, "-m", "monitor.daemon.warm"], check=True)
+    subprocess.run([sys.executable, "-m", "monitor.daemon.precompile"], check=True)
     print(f"{meter.machine()}\n\n| Events | scorewatch | Peer | Ratio |\n|---|---|---|---|")
     for work in TABLE:
         if work.format in arguments.formats:

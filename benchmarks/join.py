@@ -161,7 +161,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=["peer", "pending"])
     parser.add_argument("--quix", help="a Python that has quixstreams")
     arguments = parser.parse_args()
-    subprocess.run([sys.executable, "-m", "monitor.daemon.warm"], check=True)
+    subprocess.run([sys.executable, "-m", "monitor.daemon.precompile"], check=True)
     print(f"{meter.machine()}. Rates are pairs per CPU second.\n")
     if "peer" in arguments.parts:
         with tempfile.TemporaryDirectory() as folder:

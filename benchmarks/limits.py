@@ -157,7 +157,7 @@ def main():
     arguments, sizes = parser.parse_args(), {"small": small, "large": large}
     if set(chosen := arguments.sizes) - set(sizes):
         parser.error(f"the sizes are {' and '.join(sizes)}")
-    subprocess.run([sys.executable, "-m", "monitor.daemon.warm"], check=True)
+    subprocess.run([sys.executable, "-m", "monitor.daemon.precompile"], check=True)
     print(f"{meter.machine()}\n\n| What | Measured | Limit |\n|---|---|---|")
     for name in chosen or sizes:
         sizes[name](arguments.times)

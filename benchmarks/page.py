@@ -11,8 +11,8 @@ import sys
 import tempfile
 import time
 
-from monitor.core.events import SECOND
 from monitor.core.history import History
+from monitor.events import SECOND
 from tests.page.serving import Model, fetch, serving, status_of
 from tests.support.browser import chromium
 

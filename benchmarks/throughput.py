@@ -70,7 +70,7 @@ def main():
     parser.add_argument("words", nargs="*")
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
-    subprocess.run([sys.executable, "-m", "monitor.daemon.warm"], check=True)
+    subprocess.run([sys.executable, "-m", "monitor.daemon.precompile"], check=True)
     print(f"{meter.machine()}\n")
     print("| Workload | scorewatch | Peer | Ratio | Start-up CPU | Peak memory |")
     print("|---|---|---|---|---|---|")

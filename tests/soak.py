@@ -68,7 +68,7 @@ def memory(folder, options):
 
 PARTS = {
     "kills": kills,
-    "batches": fuzzer("tests.broker.fuzz_batches"),
+    "batches": fuzzer("tests.kafka.fuzz_batches"),
     "events": fuzzer("tests.reliability.fuzz_events"),
     "memory": memory,
 }
@@ -83,7 +83,7 @@ def main():
     options = parser.parse_args()
     if set(options.parts) - set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
-    subprocess.run([sys.executable, "-m", "monitor.daemon.warm"], check=True)
+    subprocess.run([sys.executable, "-m", "monitor.daemon.precompile"], check=True)
     for name in options.parts or PARTS:
         print(f"{name}:", flush=True)
         with tempfile.TemporaryDirectory() as folder:

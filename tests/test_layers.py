@@ -7,10 +7,16 @@ PACKAGE = Path(__file__).parents[1] / "monitor"
 
 # Each may import only those on earlier lines.
 LAYERS = [
-    ["core", "errors"],
+    ["events", "errors", "compiled", "normal_forms"],
+    ["settings", "saved"],
+    ["stats"],
+    ["windows"],
+    ["segments"],
+    ["alerts"],
+    ["core"],
     ["config", "state", "credentials"],
-    ["ingest", "export"],
-    ["broker", "join"],
+    ["decode", "export"],
+    ["kafka", "files", "join"],
     ["daemon", "offline", "demo"],
     ["scale"],
     ["cli"],
@@ -37,4 +43,5 @@ def test_imports_point_toward_the_core():
 
 
 def test_the_core_has_no_clock_threads_or_network():
-    assert {name for own, name in imports() if own == "core"} & OUTSIDE_WORLD == set()
+    used = {name for own, name in imports() if RANK[own] <= RANK["core"]}
+    assert used & OUTSIDE_WORLD == set()

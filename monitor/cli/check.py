@@ -5,21 +5,21 @@ from argparse import Namespace
 
 import numpy as np
 
-from monitor.broker.options import client_options
-from monitor.broker.recent import recent
+from monitor.alerts.alert import describe, format_time
 from monitor.config.load import load_config
-from monitor.core.alerts import describe, format_time
 from monitor.core.monitor import Monitor
-from monitor.core.settings import MonitorSettings
 from monitor.daemon.problems import find_problems, totals
+from monitor.decode.hints import as_labels
+from monitor.decode.records import NotYetError, Records
+from monitor.decode.selection import select, select_labels
+from monitor.decode.table import Table
+from monitor.decode.topic import TopicDecoder, topic_decoders
 from monitor.errors import RunError
 from monitor.export.http import tls_context
-from monitor.ingest.baselines import load_baseline
-from monitor.ingest.hints import as_labels
-from monitor.ingest.records import NotYetError, Records
-from monitor.ingest.selection import select, select_labels
-from monitor.ingest.table import Table
-from monitor.ingest.topic import TopicDecoder, topic_decoders
+from monitor.files.baselines import load_baseline
+from monitor.kafka.options import client_options
+from monitor.kafka.recent import recent
+from monitor.settings import MonitorSettings
 
 RECORDS = 2000
 REGISTRY_PATIENCE = 10.0  # seconds

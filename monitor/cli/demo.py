@@ -12,11 +12,11 @@ from rich.console import Console
 from rich.live import Live
 
 from monitor.config.schema import Config, KafkaSettings
-from monitor.core.settings import BaselineSettings, Fields, MonitorSettings, Span
 from monitor.daemon.daemon import Daemon
 from monitor.demo import view
 from monitor.demo.broker import MockBroker, connect_producer
 from monitor.demo.model import HEALTHY_SECONDS, TOPIC, FraudModel
+from monitor.settings import BaselineSettings, Fields, MonitorSettings, Span
 
 PORT = 8947
 LINE_EVERY = 2.0  # seconds, when the output is not a terminal

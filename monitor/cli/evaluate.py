@@ -3,11 +3,11 @@
 import re
 from argparse import Namespace
 
-from monitor.core.settings import Fields, MonitorSettings
-from monitor.core.spelling import label_text
 from monitor.errors import InputError
-from monitor.ingest.files.source import Source
+from monitor.files.source import Source
+from monitor.normal_forms import label_text
 from monitor.offline import terminal
+from monitor.settings import Fields, MonitorSettings
 
 SMALL_FILE = 20_000  # rows that plain Python counts sooner than Numba loads
 DEFAULT_GOALS = {"min_precision": [0.9], "min_recall": [0.9], "max_fpr": [0.01]}
@@ -41,8 +41,8 @@ def _evaluate(
     document = evaluation.document(goals)
     document["notes"] = list(map(_with_flags, document["notes"]))
     if arguments.save_baseline:
-        from monitor.ingest.baselines import check_classes
-        from monitor.ingest.files.saved import write_baseline
+        from monitor.files.baselines import check_classes
+        from monitor.files.saved import write_baseline
 
         check_classes(baseline := evaluation.tally.baseline(), arguments.file)
         write_baseline(arguments.save_baseline, baseline)

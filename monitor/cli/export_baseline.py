@@ -3,14 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
+from monitor.alerts.baseline import BASELINE_KEYS, Baseline
 from monitor.config.load import load_config, load_monitors
-from monitor.core.baseline import BASELINE_KEYS, Baseline
-from monitor.core.sums import COUNT, END
 from monitor.errors import InputError, RunError
-from monitor.ingest.files.saved import write_baseline
+from monitor.files.saved import write_baseline
 from monitor.offline import terminal
 from monitor.scale.rules import exporter_section
 from monitor.state.store import SPARE_FILE, STATE_FILE, salvage
+from monitor.stats.sums import COUNT, END
 
 
 def main(arguments: Namespace) -> None:

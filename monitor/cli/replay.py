@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from monitor.config.load import load_monitors
-from monitor.core.settings import MonitorSettings
-from monitor.ingest.files.source import Source
+from monitor.files.source import Source
 from monitor.offline import terminal
+from monitor.settings import MonitorSettings
 
 SMALL_FILE = 1000  # rows that plain Python replays sooner than Numba loads
 
@@ -24,8 +24,8 @@ def _replay(
     arguments: Namespace, settings: MonitorSettings, source: Source, is_small: bool
 ) -> None:
     from monitor.core.history import History
-    from monitor.ingest.baselines import load_baseline
-    from monitor.offline.past import Past
+    from monitor.files.baselines import load_baseline
+    from monitor.offline.history_file import Past
     from monitor.offline.replay import Replay
     from monitor.offline.replay_text import as_text
 

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from monitor.compiled import spare_cache
 from monitor.config.load import load_config
 from monitor.config.schema import Config
-from monitor.core.compiled import spare_cache
 from monitor.scale.rules import load_scaled_config
 
 if TYPE_CHECKING:

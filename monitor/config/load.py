@@ -11,8 +11,8 @@ from msgspec import inspect
 
 from monitor.config.rules import check_monitors, check_server
 from monitor.config.schema import Config, Secret
-from monitor.core.settings import Duration, MonitorSettings, Span
 from monitor.errors import InputError, unknown
+from monitor.settings import Duration, MonitorSettings, Span
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 200_000  # after aliases are expanded

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from monitor.config.schema import Config
-from monitor.core.metrics import ALERTABLE, METRICS
-from monitor.core.settings import MAX_COUNT_WINDOW, MonitorSettings
-from monitor.core.spelling import label_text
 from monitor.errors import InputError, unknown
+from monitor.normal_forms import label_text
+from monitor.settings import MAX_COUNT_WINDOW, MonitorSettings
+from monitor.stats.metrics import ALERTABLE, METRICS
 
 MAX_WINDOWS = 16
 MAX_HELD_EVENTS = 200_000_000  # in one monitor's count windows, over all its segments

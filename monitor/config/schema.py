@@ -1,8 +1,8 @@
-"""The config file's top level. A monitor's own keys are in `monitor.core.settings`."""
+"""The config file's top level. A monitor's own keys are in `monitor.settings`."""
 
 from typing import Any, Literal
 
-from monitor.core.settings import MonitorSettings, Section, Text, Topic
+from monitor.settings import MonitorSettings, Section, Text, Topic
 
 
 class Secret(str):
@@ -40,7 +40,7 @@ class KafkaSettings(Section, frozen=True):
     summary_topic: Topic = "scorewatch.summaries"
     schema_registry: RegistrySettings | None = None
     oauth: OAuthSettings | None = None
-    client: dict[str, Any] = {}  # scalars arrive as text; `monitor.broker.options` types them
+    client: dict[str, Any] = {}  # scalars arrive as text; `monitor.kafka.options` types them
 
 
 class HttpSettings(Section, frozen=True):

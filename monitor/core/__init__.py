@@ -1,1 +1,1 @@
-"""Counting and judging. No I/O, no clock and no threads: columns go in, a report comes out."""
+"""One model's monitor, put together from windows, segments and alerts. It does no I/O."""

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as xxh3
 
-from monitor.core.events import DAY, HOUR, SECOND, Floats, Ints, Snapshot, nested, part_of
 from monitor.core.report import Report
-from monitor.core.settings import MonitorSettings
-from monitor.core.slots import Segment
-from monitor.core.sums import AP, AUC, KS, NEGATIVE_SPREAD, POSITIVE_SPREAD, SQUARE, WIDTH
-from monitor.core.track import TrackReport
+from monitor.core.series import TrackReport
+from monitor.events import DAY, HOUR, SECOND, Floats, Ints, Snapshot, nested, part_of
+from monitor.segments.slots import Segment
+from monitor.settings import MonitorSettings
+from monitor.stats.sums import AP, AUC, KS, NEGATIVE_SPREAD, POSITIVE_SPREAD, SQUARE, WIDTH
 
 SPANS = (480 * SECOND, 3 * HOUR, 2 * DAY, 30 * DAY)  # one tier of points covers each
 BLOCKS = 4  # full ones in a tier, besides the one that is being filled

@@ -8,21 +8,21 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from monitor.core.alerts import Alert, Changes, Shortfall, shortfalls
-from monitor.core.baseline import Baseline, plan_learning
-from monitor.core.carry import carry, meaning
-from monitor.core.comparison import Comparison, compare_segments, paired
-from monitor.core.counts import Batch, Counts
-from monitor.core.estimate import calibrate, estimate
-from monitor.core.events import HOUR, POSITIVE, Events, Ints, Snapshot, nested, part_of
-from monitor.core.ledger import GATHERING
-from monitor.core.metrics import DRIFT_SIGNALS, METRICS
+from monitor.alerts.alert import Alert, Changes, Shortfall, shortfalls
+from monitor.alerts.arrays import GATHERING
+from monitor.alerts.baseline import Baseline, plan_learning
+from monitor.alerts.detector import Watch
 from monitor.core.report import NO_DATA, Report, State
-from monitor.core.ring import CountWindows, Ring
-from monitor.core.segments import SegmentTrack
-from monitor.core.settings import MonitorSettings
-from monitor.core.track import Track, TrackReport
-from monitor.core.watch import Watch
+from monitor.core.segment_series import SegmentTrack
+from monitor.core.series import Track, TrackReport
+from monitor.core.settings_change import carry, meaning
+from monitor.events import HOUR, POSITIVE, Events, Ints, Snapshot, nested, part_of
+from monitor.settings import MonitorSettings
+from monitor.stats.comparison import Comparison, compare_segments, paired
+from monitor.stats.counts import Batch, Counts
+from monitor.stats.estimate import calibrate, estimate
+from monitor.stats.metrics import DRIFT_SIGNALS, METRICS
+from monitor.windows.count_window import CountWindows, Ring
 
 BATCH = 1 << 17  # events counted at a time: enough to repay the Python, few enough for the cache
 BASELINE_BINS, SEGMENT_BASELINE_BINS = 1024, 256

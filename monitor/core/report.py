@@ -6,16 +6,17 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from monitor.core.alerts import Alert, Shortfall
-from monitor.core.comparison import Comparison
-from monitor.core.counts import Counts
-from monitor.core.drift import DISTANCES
-from monitor.core.events import Floats
-from monitor.core.ledger import GATHERING
-from monitor.core.metrics import METRICS, Metric
-from monitor.core.settings import MonitorSettings
-from monitor.core.slots import Segment
-from monitor.core.track import Learning, TrackReport
+from monitor.alerts.alert import Alert, Shortfall
+from monitor.alerts.arrays import GATHERING
+from monitor.alerts.baseline import Baseline
+from monitor.core.series import Learning, TrackReport
+from monitor.events import Floats
+from monitor.segments.slots import Segment
+from monitor.settings import MonitorSettings
+from monitor.stats.comparison import Comparison
+from monitor.stats.counts import Counts
+from monitor.stats.drift import DISTANCES
+from monitor.stats.metrics import METRICS, Metric
 
 State = Literal["no_events", "all_filtered", "no_labels", "one_class", "learning", "armed"]
 STATES: tuple[State, ...] = get_args(State)
@@ -85,3 +86,17 @@ class Report:
             baseline = track.baselines.bins
         bins = track.windows[window].bins
         return {name: distance(bins, baseline) for name, (distance, _) in DISTANCES.items()}
+
+
+def learned_baseline(report: Report) -> Baseline | None:
+    """A monitor's armed baselines, in a form that can be written to a file."""
+    if report.overall.phases[0] == GATHERING:
+        return None
+    segments = {}
+    if track := report.segments:
+        armed = (track.phases != GATHERING).tolist()
+        segments = {key: track.baselines[slot] for key, slot in report.slots.items() if armed[slot]}
+    settings, labelled, predictions = report.settings, report.overall, report.predictions
+    return Baseline(
+        settings.threshold, labelled.baselines, predictions.baselines, settings.segment_by, segments
+    )

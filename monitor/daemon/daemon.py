@@ -8,15 +8,15 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from monitor.broker.options import client_options
+from monitor.alerts.baseline import BASELINE_KEYS
 from monitor.config.schema import Config
-from monitor.core.baseline import BASELINE_KEYS
 from monitor.daemon.memory import avoid_huge_pages, map_large_arrays, release_freed
 from monitor.daemon.pipeline import Pipeline
-from monitor.daemon.warm import warm_up
+from monitor.daemon.precompile import warm_up
 from monitor.errors import InputError
 from monitor.export.http import Server
 from monitor.export.status import Status
+from monitor.kafka.options import client_options
 from monitor.state.store import CheckpointError, Store
 
 log = logging.getLogger("scorewatch")

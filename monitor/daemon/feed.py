@@ -12,12 +12,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from monitor.broker.reader import Fetched, Position
-from monitor.core.events import Ints, Snapshot
 from monitor.daemon.ordering import find_stretches, in_order, note_progress
-from monitor.ingest.records import NotYetError
-from monitor.ingest.table import Key, Table
-from monitor.ingest.topic import OFFSET, PARTITION, TopicDecoder
+from monitor.decode.records import NotYetError
+from monitor.decode.table import Key, Table
+from monitor.decode.topic import OFFSET, PARTITION, TopicDecoder
+from monitor.events import Ints, Snapshot
+from monitor.kafka.reader import Fetched, Position
 
 log = logging.getLogger("scorewatch")
 

@@ -6,9 +6,9 @@ A busy partition has many rows in one millisecond. Such a stretch is sorted as o
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.core.compiled import kernel
-from monitor.core.events import HOUR, Floats, Ints, stable_order
-from monitor.ingest.table import Table
+from monitor.compiled import kernel
+from monitor.decode.table import Table
+from monitor.events import HOUR, Floats, Ints, stable_order
 
 STRAGGLER = HOUR  # behind the rows before it in its partition
 

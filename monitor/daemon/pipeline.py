@@ -4,15 +4,15 @@ import logging
 import time
 from contextlib import ExitStack
 
-from monitor.broker.reader import Position, Reader
 from monitor.config.schema import Config
-from monitor.core.events import SECOND
-from monitor.core.settings import MonitorSettings
 from monitor.daemon.feed import Feed, saved_position
-from monitor.daemon.station import Station
+from monitor.daemon.running_monitor import Station
+from monitor.decode.table import Table
+from monitor.decode.topic import TopicDecoder, topic_decoders
+from monitor.events import SECOND
 from monitor.export.status import MonitorStatus, TopicStatus
-from monitor.ingest.table import Table
-from monitor.ingest.topic import TopicDecoder, topic_decoders
+from monitor.kafka.reader import Position, Reader
+from monitor.settings import MonitorSettings
 from monitor.state.store import Store
 
 log = logging.getLogger("scorewatch")
@@ -150,6 +150,6 @@ class Pipeline:
         decoder = self._decoders[settings.topic]
         if settings.labels is None:
             return Station(settings, decoder)
-        from monitor.daemon.joined import JoinedStation  # its kernels take time to load
+        from monitor.daemon.running_join import JoinedStation  # its kernels take time to load
 
         return JoinedStation(settings, decoder, self._decoders[settings.labels.topic])

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from monitor.core.histogram import SCORE
-from monitor.core.metrics import METRICS
 from monitor.core.report import Report
-from monitor.core.slots import MISSING
-from monitor.core.sums import COUNT
-from monitor.ingest.hints import fields_seen, values_seen
-from monitor.ingest.table import Key, Table
+from monitor.decode.hints import fields_seen, values_seen
+from monitor.decode.table import Key, Table
+from monitor.segments.slots import MISSING
+from monitor.stats.histogram import SCORE
+from monitor.stats.metrics import METRICS
+from monitor.stats.sums import COUNT
 
 RECENT_RECORDS = 1000  # verdicts on counters go by at least this many of the newest records
 FEW_EVENTS = 20  # fewer say nothing about labels or the threshold

@@ -6,10 +6,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from monitor.core.metrics import METRICS
 from monitor.core.report import Report
-from monitor.core.slots import Segment
-from monitor.core.track import TrackReport
+from monitor.core.series import TrackReport
+from monitor.segments.slots import Segment
+from monitor.stats.metrics import METRICS
 
 WINDOW = "10000"
 SHOWN = [METRICS[name] for name in ("roc_auc", "precision", "recall")]

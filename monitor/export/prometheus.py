@@ -7,15 +7,15 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
-from monitor.core.drift import DISTANCES
-from monitor.core.events import SECOND
-from monitor.core.metrics import DRIFT_SIGNALS, METRICS, Metric
 from monitor.core.report import STATES, Report
-from monitor.core.sums import OUTCOMES
-from monitor.core.track import TrackReport
-from monitor.export.awaited import add_estimates, add_join
+from monitor.core.series import TrackReport
+from monitor.events import SECOND
 from monitor.export.families import Families, Labels
+from monitor.export.join_metrics import add_estimates, add_join
 from monitor.export.status import MonitorStatus, Status
+from monitor.stats.drift import DISTANCES
+from monitor.stats.metrics import DRIFT_SIGNALS, METRICS, Metric
+from monitor.stats.sums import OUTCOMES
 
 # Exported at zero from the start, so that `rate` sees the first rejection.
 USUAL_REASONS = ("malformed", "missing_score", "bad_score", "bad_label", "bad_timestamp")

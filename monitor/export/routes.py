@@ -14,13 +14,13 @@ from prometheus_client.exposition import choose_encoder
 from tornado.web import Application, Finish, HTTPError, RequestHandler
 
 from monitor.config.schema import HttpSettings
-from monitor.core.metrics import METRICS
 from monitor.export.page.documents import segments_document, series_document, status_document
 from monitor.export.page.figures import CHARTED
 from monitor.export.page.shell import compressed_library, served_library, served_page
 from monitor.export.prometheus import make_registry
 from monitor.export.shapes import Document
 from monitor.export.status import MonitorStatus, Status
+from monitor.stats.metrics import METRICS
 
 T = TypeVar("T")
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from monitor.core.events import SECOND, Floats, Ints
-from monitor.core.metrics import METRICS
-from monitor.core.sums import OUTCOMES
+from monitor.events import SECOND, Floats, Ints
+from monitor.stats.metrics import METRICS
+from monitor.stats.sums import OUTCOMES
 
 if TYPE_CHECKING:
-    from monitor.core.alerts import Alert
-    from monitor.core.comparison import Difference
+    from monitor.alerts.alert import Alert
+    from monitor.stats.comparison import Difference
 
 Document: TypeAlias = dict[str, Any]
 

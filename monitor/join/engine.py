@@ -21,7 +21,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from monitor.core.events import (
+from monitor.decode.ids import NO_ID
+from monitor.events import (
     NEGATIVE,
     POSITIVE,
     SECOND,
@@ -31,13 +32,12 @@ from monitor.core.events import (
     LabelEvents,
     stable_order,
 )
-from monitor.core.settings import MonitorSettings
-from monitor.ingest.ids import NO_ID
 from monitor.join import table
 from monitor.join.index import Index
 from monitor.join.layout import Layout
 from monitor.join.queue import BLOCK_ROWS, Columns, Queue, concat, in_time_order, take
 from monitor.join.stats import JoinStats, suggest_mature_after
+from monitor.settings import MonitorSettings
 from monitor.state.store import Store
 
 SECTION_PREFIX = "join/"  # then the monitor's name

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from monitor.core.events import Ints, Labels
-from monitor.ingest.ids import MIX_1, MIX_2, Ids
+from monitor.decode.ids import MIX_1, MIX_2, Ids
+from monitor.events import Ints, Labels
 from monitor.join import table
 from monitor.join.table import SLOT_BYTES, Rules
 

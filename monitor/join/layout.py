@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from monitor.core.events import Coded, Events
-from monitor.core.settings import MonitorSettings
-from monitor.core.slots import MISSING
+from monitor.events import Coded, Events
 from monitor.join.queue import Columns
 from monitor.join.table import TAG_MASK
+from monitor.segments.slots import MISSING
+from monitor.settings import MonitorSettings
 
 REQUIRED = {"score": np.float64, "label": np.int8, "time": np.int64, "id": np.uint64}
 

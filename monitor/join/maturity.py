@@ -6,14 +6,14 @@ import msgspec
 import numpy as np
 from msgspec import Struct, field
 
-from monitor.core.events import HOUR, UNLABELLED, Events, Ints, Snapshot, stable_order
-from monitor.core.settings import MonitorSettings
+from monitor.events import HOUR, UNLABELLED, Events, Ints, Snapshot, stable_order
 from monitor.join.engine import Join
-from monitor.join.front import Front
 from monitor.join.pace import Pace
 from monitor.join.partitions import Partitions
 from monitor.join.stalls import Stall
 from monitor.join.table import FOREVER
+from monitor.join.watermark import Front
+from monitor.settings import MonitorSettings
 
 LONGEST_PATIENCE = HOUR // 2  # a silence within this and half of `mature_after` is no stall
 NEGLIGIBLE_STALL = 0.02  # of the time over which a prediction's label may come

@@ -10,20 +10,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from monitor.core.alerts import Changes, format_time
-from monitor.core.baseline import Baseline
-from monitor.core.carry import changed_keys
-from monitor.core.counts import Counts
-from monitor.core.events import Events, Ints, LabelEvents, Snapshot
+from monitor.alerts.alert import Changes, format_time
+from monitor.alerts.baseline import Baseline
 from monitor.core.monitor import Monitor
 from monitor.core.report import LABELS_STALLED, LabelReport, Report
-from monitor.core.settings import MonitorSettings
-from monitor.core.windows import pane_bins, shown_bins
+from monitor.core.settings_change import changed_keys
+from monitor.events import Events, Ints, LabelEvents, Snapshot
 from monitor.join.engine import Join
 from monitor.join.maturity import Maturity, Period
 from monitor.join.stats import DELAY_BOUNDS
 from monitor.join.table import FOREVER
+from monitor.settings import MonitorSettings
 from monitor.state.store import Store
+from monitor.stats.counts import Counts
+from monitor.windows.time_window import pane_bins, shown_bins
 
 PROVISIONAL_EVENTS = 200_000  # the newest that a provisional time window goes by
 COVERAGE_EVENTS = 10_000  # coverage goes by at least this many of the last that matured

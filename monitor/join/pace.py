@@ -8,10 +8,10 @@ The jump stays in the topic, so a backlog shows the same stall as a feed that is
 import numpy as np
 from msgspec import Struct
 
-from monitor.core.events import DAY, HOUR, Ints
 from monitor.core.monitor import USUAL_GAPS
-from monitor.join.front import ROUND_TIME
+from monitor.events import DAY, HOUR, Ints
 from monitor.join.stalls import Stall, hold_after
+from monitor.join.watermark import ROUND_TIME
 
 RECURS_WITHIN = 8  # a gap is part of the rhythm if its like comes within this many of its lengths
 KEPT_GAPS = 32

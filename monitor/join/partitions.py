@@ -6,7 +6,7 @@ A silence is measured in the other partitions' labels, so that a lull of the who
 import numpy as np
 from msgspec import Struct
 
-from monitor.core.events import DAY, Ints, stable_order
+from monitor.events import DAY, Ints, stable_order
 from monitor.join.stalls import Stall
 
 STEADY_TURNS = 50  # fewer say little about how long a partition may have to wait for its turn

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from monitor.core.compiled import INTERPRET
+from monitor.compiled import INTERPRET
 
 
 def _ignore(address: int) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from monitor.core.events import Coded, Ints, Rows, concat_columns, stable_order
+from monitor.events import Coded, Ints, Rows, concat_columns, stable_order
 from monitor.state.store import Store
 
 Columns: TypeAlias = dict[str, Any]

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
-from monitor.core.events import HOUR
 from monitor.core.monitor import USUAL_GAPS
+from monitor.events import HOUR
 from monitor.join.engine import Join
 
 # After a stall, judging waits for this share of its length, up to a limit.

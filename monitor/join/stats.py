@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.core.events import SECOND
+from monitor.events import SECOND
 from monitor.join.table import DELAY_BUCKETS
 
 DELAY_BOUNDS = tuple(SECOND << bucket for bucket in range(DELAY_BUCKETS))  # inclusive

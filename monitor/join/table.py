@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.core.compiled import kernel
-from monitor.core.events import NEGATIVE, POSITIVE, SECOND, UNLABELLED, Ints, Labels
+from monitor.compiled import kernel
+from monitor.events import NEGATIVE, POSITIVE, SECOND, UNLABELLED, Ints, Labels
 from monitor.join.prefetch import prefetch
 
 KEY, PREDICTION, LABEL, WORDS = range(4)

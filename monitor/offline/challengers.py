@@ -8,12 +8,12 @@ from typing import IO
 
 import numpy as np
 
-from monitor.core.comparison import by_class, paired_chunks
-from monitor.core.events import UNLABELLED, Events, Floats
-from monitor.core.settings import MonitorSettings
 from monitor.errors import InputError, RunError
+from monitor.events import UNLABELLED, Events, Floats
 from monitor.export import shapes
 from monitor.export.shapes import Document
+from monitor.settings import MonitorSettings
+from monitor.stats.comparison import by_class, paired_chunks
 
 MAX_PAIRED = 10_000_000  # rows; the test takes up to 16 bytes of memory for each
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from monitor.core.events import Bools, Floats
-from monitor.core.histogram import NEG, POS, SCORE
+from monitor.events import Bools, Floats
 from monitor.export.shapes import Document, curve_rows
+from monitor.stats.histogram import NEG, POS, SCORE
 
 MAX_POINTS = 5000  # of a curve
 SLACK = 1e-12  # so that rounding does not make 9 of 10 less than 0.9

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Sequence
 
-from monitor.core.histogram import SCORE
-from monitor.core.settings import MonitorSettings
 from monitor.errors import InputError
 from monitor.export import shapes
 from monitor.export.shapes import Document
-from monitor.ingest.files.reading import Reading, open_file
-from monitor.ingest.files.source import Progress, Source
-from monitor.ingest.files.tally import EXACT_SCORES, Tally
+from monitor.files.reading import Reading, open_file
+from monitor.files.source import Progress, Source
+from monitor.files.tally import EXACT_SCORES, Tally
 from monitor.offline.challengers import Challengers
 from monitor.offline.curves import Sweep
 from monitor.offline.figures import account, figures
+from monitor.settings import MonitorSettings
+from monitor.stats.histogram import SCORE
 
 IMBALANCED = 0.8  # the commoner class's share
 

@@ -2,10 +2,10 @@
 
 import math
 
-from monitor.core.alerts import describe
-from monitor.core.metrics import METRICS
+from monitor.alerts.alert import describe
 from monitor.export.shapes import Document
 from monitor.offline.layout import amount, bullets, number, section, table
+from monitor.stats.metrics import METRICS
 
 SHOWN_METRICS = ["roc_auc", "average_precision", "precision", "recall", "f1", "accuracy"]
 SHOWN_METRICS += ["specificity", "false_positive_rate", "mcc", "prevalence", "flag_rate"]

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-from monitor.core.events import Floats
-from monitor.core.metrics import METRICS, auc_variance
-from monitor.core.sums import COUNT
+from monitor.events import Floats
 from monitor.export.shapes import Document, quality
-from monitor.ingest.files.reading import Reading
+from monitor.files.reading import Reading
+from monitor.stats.metrics import METRICS, auc_variance
+from monitor.stats.sums import COUNT
 
 # Each is AUC or a plain share of events, so that its interval is a standard one.
 WITH_INTERVAL = [name for name in METRICS if name not in ("average_precision", "f1", "mcc")]

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from monitor.core.alerts import Changes
-from monitor.core.baseline import Baseline
-from monitor.core.events import Events, LabelEvents
-from monitor.core.settings import MonitorSettings
+from monitor.alerts.alert import Changes
+from monitor.alerts.baseline import Baseline
+from monitor.events import Events, LabelEvents
 from monitor.join.monitor import JoinedMonitor, explain_lost
 from monitor.join.table import FOREVER
+from monitor.settings import MonitorSettings
 from monitor.state.store import Store
 
 LABELS_AT_ONCE = 1 << 17

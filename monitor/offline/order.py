@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from monitor.core.events import SECOND, UNLABELLED, Events, Ints, stable_order
+from monitor.events import SECOND, UNLABELLED, Events, Ints, stable_order
 
 STRAGGLERS = 50  # this many rows on end that are all behind the clock are no stragglers
 FEW = 20  # fewer rows of a class say nothing about their order

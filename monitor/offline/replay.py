@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 import msgspec
 
-from monitor.core.alerts import Alert, Changes, format_time
-from monitor.core.baseline import Baseline
-from monitor.core.events import SECOND, Events, Ints
+from monitor.alerts.alert import Alert, Changes, format_time
+from monitor.alerts.baseline import Baseline
 from monitor.core.history import History
-from monitor.core.metrics import METRICS
 from monitor.core.monitor import Monitor
-from monitor.core.sums import COUNT, END, START
 from monitor.errors import InputError
+from monitor.events import SECOND, Events, Ints
 from monitor.export import shapes
 from monitor.export.shapes import Document, seconds
-from monitor.ingest.files.source import Progress
+from monitor.files.source import Progress
 from monitor.offline.figures import account, figures
-from monitor.offline.past import Past
+from monitor.offline.history_file import Past
 from monitor.offline.terminal import show_path
+from monitor.stats.metrics import METRICS
+from monitor.stats.sums import COUNT, END, START
 
 
 @dataclass

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from monitor.core.alerts import describe, format_time
-from monitor.core.events import SECOND
-from monitor.core.metrics import METRICS
+from monitor.alerts.alert import describe, format_time
+from monitor.events import SECOND
 from monitor.export.shapes import Document
 from monitor.offline.layout import bullets, number, section, table, wrap
+from monitor.stats.metrics import METRICS
 
 SHOWN_METRICS = ("roc_auc", "average_precision", "precision", "recall")
 UNUSED = {"unlabelled": "without a label", "filtered": "left out by `where`"}

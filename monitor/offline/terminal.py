@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from monitor.core.compiled import INTERPRET
-from monitor.core.settings import MonitorSettings
+from monitor.compiled import INTERPRET
 from monitor.errors import InputError, unknown
-from monitor.ingest.files.source import Progress
+from monitor.files.source import Progress
+from monitor.settings import MonitorSettings
 
 
 @contextmanager

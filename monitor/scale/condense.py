@@ -7,8 +7,7 @@ label in it, timed at the start of the cell, so that all workers' rows for a cel
 
 import numpy as np
 
-from monitor.core.counts import Batch, Counts
-from monitor.core.events import (
+from monitor.events import (
     NEGATIVE,
     POSITIVE,
     SECOND,
@@ -19,10 +18,11 @@ from monitor.core.events import (
     Ints,
     stable_order,
 )
-from monitor.core.histogram import NEG, POS, SCORE
-from monitor.core.settings import MonitorSettings
-from monitor.core.sums import BINS, COUNT, FN, FP, SQUARE, START, TN, TP
-from monitor.core.windows import TimeWindow
+from monitor.settings import MonitorSettings
+from monitor.stats.counts import Batch, Counts
+from monitor.stats.histogram import NEG, POS, SCORE
+from monitor.stats.sums import BINS, COUNT, FN, FP, SQUARE, START, TN, TP
+from monitor.windows.time_window import TimeWindow
 
 LONGEST_CELL = SECOND
 # Bins on each side of the threshold. A small segment has little say in the overall AUC.

@@ -7,21 +7,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from monitor.alerts.baseline import BASELINE_KEYS
 from monitor.config.schema import Config
-from monitor.core.baseline import BASELINE_KEYS
-from monitor.core.events import Snapshot
 from monitor.core.monitor import BATCH, Monitor
-from monitor.core.settings import MonitorSettings
 from monitor.daemon.pipeline import LONGEST_WITHHOLDING, Pipeline
-from monitor.daemon.station import Station
+from monitor.daemon.running_monitor import Station
+from monitor.decode.records import Records
+from monitor.decode.table import RECORD_TIME, Key, Table
+from monitor.decode.topic import OFFSET, PARTITION, TopicDecoder
+from monitor.events import Snapshot
 from monitor.export.status import MonitorStatus
-from monitor.ingest.records import Records
-from monitor.ingest.table import RECORD_TIME, Key, Table
-from monitor.ingest.topic import OFFSET, PARTITION, TopicDecoder
 from monitor.scale.merger import Merger
 from monitor.scale.rules import exporter_section
 from monitor.scale.summarised import SummarisedMonitor
 from monitor.scale.summary import MEANING, Summary, UnreadableError, fingerprint
+from monitor.settings import MonitorSettings
 from monitor.state.store import Store
 
 log = logging.getLogger("scorewatch")

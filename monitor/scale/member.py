@@ -26,10 +26,10 @@ from kafka.errors import (
 from kafka.protocol.producer import TxnOffsetCommitRequest
 from kafka.structs import OffsetAndMetadata
 
-from monitor.broker.client import Consumer
-from monitor.broker.options import client_options
-from monitor.broker.reader import Position
 from monitor.config.schema import KafkaSettings
+from monitor.kafka.client import Consumer
+from monitor.kafka.options import client_options
+from monitor.kafka.reader import Position
 
 log = logging.getLogger("scorewatch")
 

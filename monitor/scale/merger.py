@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.core.events import Events, Snapshot
+from monitor.events import Events, Snapshot
 from monitor.scale.condense import LONGEST_CELL, in_time_order
 from monitor.scale.summary import Progress, Summary
 

@@ -8,11 +8,11 @@ from collections import deque
 
 import numpy as np
 
-from monitor.core.alerts import Changes
-from monitor.core.counts import Batch, Counts
-from monitor.core.events import Events, Floats, Ints, Snapshot, stable_order
+from monitor.alerts.alert import Changes
 from monitor.core.monitor import BATCH, Monitor
-from monitor.core.windows import shown_bins
+from monitor.events import Events, Floats, Ints, Snapshot, stable_order
+from monitor.stats.counts import Batch, Counts
+from monitor.windows.time_window import shown_bins
 
 _KEPT = "score", "label", "weight", "square", "count"
 _SCORE, _LABEL, _WEIGHT, _SQUARE, _COUNT, _IS_FIRST = range(6)  # the last: of its summary

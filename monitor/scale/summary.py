@@ -13,9 +13,9 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from monitor.core.carry import meaning
-from monitor.core.events import POSITIVE, UNLABELLED, Coded, Events
-from monitor.core.settings import MonitorSettings
+from monitor.core.settings_change import meaning
+from monitor.events import POSITIVE, UNLABELLED, Coded, Events
+from monitor.settings import MonitorSettings
 
 MAGIC, VERSION = b"SWS", 1
 MAX_BYTES = 900_000  # Kafka's default limit is 1 MiB, for a whole batch

@@ -11,19 +11,19 @@ from kafka import errors
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
-from monitor.broker.options import client_options
 from monitor.config.schema import Config
 from monitor.daemon.daemon import POLL, STUCK_AFTER
-from monitor.daemon.journal import Journal
 from monitor.daemon.memory import map_large_arrays
-from monitor.daemon.warm import warm_up
+from monitor.daemon.monitor_log import Journal
+from monitor.daemon.precompile import warm_up
+from monitor.decode.topic import topic_decoders
 from monitor.errors import InputError
 from monitor.export.families import Families
 from monitor.export.http import Server
 from monitor.export.status import Status
-from monitor.ingest.topic import topic_decoders
+from monitor.kafka.options import client_options
+from monitor.scale.assignment import NOTHING, Share
 from monitor.scale.member import Assignment, Member, group_name
-from monitor.scale.share import NOTHING, Share
 
 log = logging.getLogger("scorewatch")
 

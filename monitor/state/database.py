@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from xxhash import xxh3_64_intdigest as xxh3
 
-from monitor.core.events import Snapshot
+from monitor.events import Snapshot
 from monitor.state.entries import PAGE, ZERO, Entry, assemble, describe, padded, raw
 
 FORMAT_VERSION = 1

@@ -34,8 +34,8 @@ from typing import Any
 
 import numpy as np
 
-from monitor.core.events import Snapshot
 from monitor.errors import RunError
+from monitor.events import Snapshot
 from monitor.state.database import (
     FORMAT_VERSION,
     DamageError,

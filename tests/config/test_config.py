@@ -6,8 +6,8 @@ import pytest
 
 from monitor.cli.main import main
 from monitor.config.load import load_config, load_monitors
-from monitor.core.events import DAY, HOUR
 from monitor.errors import InputError
+from monitor.events import DAY, HOUR
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "config").glob("*.yaml"))
 TOP = "kafka: {bootstrap_servers: 'kafka:9092'}\n"

@@ -5,10 +5,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from monitor.core.metrics import METRICS
 from monitor.core.monitor import Monitor
-from monitor.core.sums import COUNT, FN, FP, TN, TP
 from monitor.state.store import Store
+from monitor.stats.metrics import METRICS
+from monitor.stats.sums import COUNT, FN, FP, TN, TP
 from tests.support import truth
 from tests.support.streams import Stream, settings
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from monitor.broker.reader import Fetched, Position
 from monitor.daemon.feed import Feed
-from monitor.ingest.records import Packed, Records
-from monitor.ingest.table import RECORD_TIME
-from monitor.ingest.topic import OFFSET, PARTITION, TopicDecoder
+from monitor.decode.records import Packed, Records
+from monitor.decode.table import RECORD_TIME
+from monitor.decode.topic import OFFSET, PARTITION, TopicDecoder
+from monitor.kafka.reader import Fetched, Position
 
 
 @pytest.mark.parametrize("seed", range(10))

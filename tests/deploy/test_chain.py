@@ -7,7 +7,7 @@ from string import Template
 
 import yaml
 
-from monitor.core.events import SECOND
+from monitor.events import SECOND
 from tests.support.brokers import Mock
 from tests.support.daemon import Daemon
 from tests.support.prometheus import DEPLOY, ROOT, Monitoring, alert_rules

@@ -6,9 +6,9 @@ import pytest
 from prometheus_client import parser
 from prometheus_client.openmetrics import parser as strict_parser
 
-from monitor.core.events import SECOND
 from monitor.core.report import LabelReport
-from monitor.core.spelling import text
+from monitor.events import SECOND
+from monitor.normal_forms import text
 from tests.page.serving import Model, fetch, serving, status_of
 from tests.support.prometheus import Monitoring
 

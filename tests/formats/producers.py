@@ -14,8 +14,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.type import date_pb2
 
 from monitor.config.schema import RegistrySettings
-from monitor.ingest.formats import make_decoder
-from monitor.ingest.records import NotYetError, Packed
+from monitor.decode.formats import make_decoder
+from monitor.decode.records import NotYetError, Packed
 
 CONTEXT = SerializationContext("scores", "value")
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}

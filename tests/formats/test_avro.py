@@ -10,9 +10,9 @@ import fastavro
 import numpy as np
 import pytest
 
-from monitor.core.settings import SchemaFile
+from monitor.decode.formats import make_decoder
 from monitor.errors import InputError
-from monitor.ingest.formats import make_decoder
+from monitor.settings import SchemaFile
 from tests.formats.producers import avro_values, connect, damaged, decode, framed, record
 
 WHEN = datetime(2024, 3, 1, 12, 0, 0, 250_000, UTC)

@@ -6,9 +6,9 @@ import sys
 import pytest
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from monitor.core.settings import SchemaFile
+from monitor.decode.formats import format_hint, make_decoder
 from monitor.errors import InputError
-from monitor.ingest.formats import format_hint, make_decoder
+from monitor.settings import SchemaFile
 from tests.formats.producers import avro_values, framed, protobuf_values, record
 
 FORMATS = ("json", "avro", "protobuf")
@@ -24,7 +24,7 @@ def test_a_schema_is_required_and_must_exist(tmp_path, format):
 
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, "monitor.ingest.formats.avro", raising=False)
+    monkeypatch.delitem(sys.modules, "monitor.decode.formats.avro", raising=False)
     monkeypatch.setitem(sys.modules, "fastavro", None)
     with pytest.raises(InputError, match=r'pip install "\.\[avro\]"'):
         make_decoder("avro", ["score"], None, None)

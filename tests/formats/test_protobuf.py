@@ -6,9 +6,9 @@ from google.protobuf import text_format
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.json_format import ParseDict
 
-from monitor.core.settings import SchemaFile
+from monitor.decode.formats import make_decoder
 from monitor.errors import InputError
-from monitor.ingest.formats import make_decoder
+from monitor.settings import SchemaFile
 from tests.formats.producers import compile_proto, connect, damaged, decode, framed, protobuf_values
 
 GEO = 'syntax = "proto3"; package shop; message Geo { string country = 1; int32 zone = 2; }'

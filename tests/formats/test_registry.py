@@ -8,9 +8,9 @@ import pytest
 import trustme
 
 from monitor.config.schema import RegistrySettings, Secret
+from monitor.decode.formats import lookup, make_decoder
+from monitor.decode.records import NotYetError, Packed
 from monitor.errors import InputError
-from monitor.ingest.formats import lookup, make_decoder
-from monitor.ingest.records import NotYetError, Packed
 from tests.formats.producers import connect, decode, framed, record
 from tests.support.registry import LocalRegistry
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from monitor.core.events import UNLABELLED, Coded, Events, LabelEvents
-from monitor.core.settings import Duration, Fields, LabelFields, LabelSettings, MonitorSettings
+from monitor.events import UNLABELLED, Coded, Events, LabelEvents
+from monitor.settings import Duration, Fields, LabelFields, LabelSettings, MonitorSettings
 
 
 def settings(wait, mature_after=None, missing="ignore", timestamp="ts", **keys):

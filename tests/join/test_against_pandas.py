@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monitor.core.events import SECOND, Events
-from monitor.core.settings import Fields
+from monitor.events import SECOND, Events
 from monitor.join import index, queue, table
 from monitor.join.engine import Join
 from monitor.join.stats import DELAY_BOUNDS
+from monitor.settings import Fields
 from monitor.state import store as store_module
 from monitor.state.store import Store
 from tests.join.helpers import labels, predictions, settings

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from monitor.core.events import DAY, HOUR, SECOND
-from monitor.core.settings import Fields
+from monitor.events import DAY, HOUR, SECOND
 from monitor.join import engine, queue
 from monitor.join.engine import Join
 from monitor.join.table import MAX_PER_ID
+from monitor.settings import Fields
 from monitor.state.store import STATE_FILE, Store
 from tests.join.helpers import labels, matured, predictions, settings
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from monitor.ingest.ids import hash_ids
-from monitor.ingest.records import Packed
+from monitor.decode.ids import hash_ids
+from monitor.decode.records import Packed
 
 
 def test_one_id_in_every_spelling():

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from monitor.core.events import SECOND, Coded, Events, LabelEvents
-from monitor.core.sums import FN, FP, TN, TP
+from monitor.events import SECOND, Coded, Events, LabelEvents
 from monitor.join.monitor import JoinedMonitor
 from monitor.state.store import Store
+from monitor.stats.sums import FN, FP, TN, TP
 from tests.support import truth
 from tests.support.streams import START, binormal, settings
 

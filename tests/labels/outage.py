@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.core.events import SECOND
+from monitor.events import SECOND
 from tests.labels.helpers import HOUR, MINUTE, Rig, confusion, positives, scored
 from tests.support.streams import START
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monitor.core.events import SECOND, LabelEvents
+from monitor.events import SECOND, LabelEvents
 from monitor.offline.joining import joining
 from tests.labels.helpers import (
     ALL,

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monitor.core.events import SECOND
-from monitor.core.metrics import METRICS
+from monitor.events import SECOND
+from monitor.stats.metrics import METRICS
 from tests.labels.helpers import ALL, DAY, HOUR, MINUTE, Rig, cells, confusion, scored, told
 from tests.support import truth
 from tests.support.streams import START

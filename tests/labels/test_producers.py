@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.core.events import SECOND
+from monitor.events import SECOND
 from tests.labels.helpers import DAY, HOUR, MINUTE, Rig, positives, scored, told
 from tests.labels.outage import BACK, END, LABELS, MISSED, PREDICTIONS, STEP, STOP, judged, read
 from tests.support.streams import START

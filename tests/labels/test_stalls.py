@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from monitor.core.events import SECOND
+from monitor.events import SECOND
 from tests.labels.helpers import DAY, HOUR, MINUTE, Rig, confusion, positives, scored, told
 from tests.support.streams import START
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from monitor.core.events import SECOND
+from monitor.events import SECOND
 
 
 @dataclass

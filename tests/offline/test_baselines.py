@@ -6,12 +6,13 @@ import pandas as pd
 import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
-from monitor.core.baseline import BASELINE_KEYS, learned_baseline
+from monitor.alerts.baseline import BASELINE_KEYS
 from monitor.core.monitor import Monitor
-from monitor.core.sums import AUC, COUNT, FN, FP, TN, TP
+from monitor.core.report import learned_baseline
 from monitor.errors import InputError
-from monitor.ingest.baselines import load_baseline
+from monitor.files.baselines import load_baseline
 from monitor.state.store import STATE_FILE, Store
+from monitor.stats.sums import AUC, COUNT, FN, FP, TN, TP
 from tests.offline.helpers import frame_of
 from tests.support.streams import Stream, settings
 

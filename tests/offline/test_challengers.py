@@ -5,7 +5,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from monitor.ingest.files import source
+from monitor.files import source
 from tests.offline.helpers import frame_of
 from tests.support.streams import Stream
 

@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from monitor.core.compiled import INTERPRET
-from monitor.core.counts import Counts
-from monitor.core.sums import AP, AUC
-from monitor.ingest.files import tally
+from monitor.compiled import INTERPRET
+from monitor.files import tally
 from monitor.offline.curves import MAX_POINTS
+from monitor.stats.counts import Counts
+from monitor.stats.sums import AP, AUC
 from tests.offline.helpers import assert_as_scikit_learn, frame_of
 from tests.support.daemon import COMMAND, scorewatch
 from tests.support.needs import reference
@@ -104,7 +104,7 @@ def test_awkward_data(run, write, scores, labels, expected, note):
 @pytest.mark.parametrize("seed", range(3))
 def test_weights_segments_and_curves_match_scikit_learn(run, write, monkeypatch, seed):
     monkeypatch.setattr(tally, "CHUNK", 100)
-    monkeypatch.setattr("monitor.ingest.files.source.BLOCK", 5000)
+    monkeypatch.setattr("monitor.files.source.BLOCK", 5000)
     stream = Stream(seed, prevalence=0.3)
     frame = frame_of(stream.take(1500, segments=3)).round(2 + seed)
     frame["w"] = stream.random.uniform(0.1, 5, len(frame))

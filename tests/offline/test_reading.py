@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from monitor.core.events import SECOND, Events
 from monitor.errors import InputError
-from monitor.ingest.files import delimited, source
-from monitor.ingest.files.reading import Reading, open_file
-from monitor.ingest.files.source import Source
+from monitor.events import SECOND, Events
+from monitor.files import delimited, source
+from monitor.files.reading import Reading, open_file
+from monitor.files.source import Source
 from tests.offline.helpers import frame_of
 from tests.support.streams import Stream, settings
 

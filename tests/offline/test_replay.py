@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monitor.core.events import SECOND
 from monitor.core.monitor import Monitor
+from monitor.events import SECOND
 from tests.offline.helpers import assert_as_scikit_learn, frame_of
 from tests.support.daemon import scorewatch
 from tests.support.needs import reference
@@ -71,7 +71,9 @@ def test_html_and_format_do_not_change_the_result(replay, history, tmp_path, mon
     frame = history.round(6).assign(country=np.arange(len(history)) // 7 % 3)
     keys = {"segment_by": ["country"], **LEARN}
     plain = replay(frame, "--json", **keys).json
-    monkeypatch.setattr("monitor.offline.past.MAX_HELD", 30_000)  # nor does reading it twice
+    monkeypatch.setattr(
+        "monitor.offline.history_file.MAX_HELD", 30_000
+    )  # nor does reading it twice
     options = "--json", "--html", tmp_path / "a.html"
     assert replay(frame, *options, name="data.jsonl", **keys).json == plain
     assert "data.jsonl" in (tmp_path / "a.html").read_text()

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
 
-from monitor.core.events import SECOND, Events
-from monitor.core.metrics import METRICS
+from monitor.events import SECOND, Events
+from monitor.stats.metrics import METRICS
 from tests.page.serving import MARKUP, Model, fetch, serving, status_of, strict_json
 from tests.support.streams import events
 

@@ -6,9 +6,9 @@ import sys
 import pytest
 from sklearn.metrics import auc, roc_auc_score
 
-from monitor.core.counts import Counts
 from monitor.errors import InputError
 from monitor.export.page import files
+from monitor.stats.counts import Counts
 from tests.page.serving import MARKUP, Model
 from tests.support.streams import Stream
 
@@ -88,7 +88,7 @@ def test_a_file_that_cannot_be_written(tmp_path):
 def test_an_evaluation_loads_neither_numba_nor_bokeh(tmp_path):
     script = """if True:
         import sys, types, numpy
-        from monitor.core.sums import WIDTH
+        from monitor.stats.sums import WIDTH
         from monitor.export.page.files import write_evaluation
         counts = types.SimpleNamespace(sums=numpy.zeros((1, WIDTH)), bins=numpy.ones((1, 3)))
         write_evaluation(sys.argv[1], "a", 0.5, counts, [], {}, {})

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import precision_score, roc_auc_score
 
-from monitor.core.counts import Counts
-from monitor.core.events import DAY, HOUR, SECOND
 from monitor.core.history import History
-from monitor.core.metrics import METRICS
+from monitor.events import DAY, HOUR, SECOND
 from monitor.state.store import Store
+from monitor.stats.counts import Counts
+from monitor.stats.metrics import METRICS
 from tests.page.serving import Model
 from tests.support.streams import START
 

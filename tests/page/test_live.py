@@ -12,13 +12,13 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from sklearn.metrics import precision_score, recall_score
 
-from monitor.core.events import HOUR, Events, LabelEvents
-from monitor.core.metrics import METRICS, Metric
-from monitor.core.sums import FN, TN
+from monitor.events import HOUR, Events, LabelEvents
 from monitor.export.page.figures import CHARTED
 from monitor.export.status import TopicStatus
 from monitor.join.monitor import JoinedMonitor
 from monitor.state.store import Store
+from monitor.stats.metrics import METRICS, Metric
+from monitor.stats.sums import FN, TN
 from tests.page.serving import MARKUP, Model, decayed, fetch, serving, status_of
 from tests.support.streams import events
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import auc, roc_auc_score, roc_curve
 
-from monitor.core.counts import Counts
 from monitor.export.page.figures import NO_BINS
 from monitor.export.page.scores import distribution, sweep
+from monitor.stats.counts import Counts
 from tests.support.streams import events
 
 SHAPES = {

@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from datetime import UTC, datetime
 
-from tests.broker.fuzz_batches import mutate
+from tests.kafka.fuzz_batches import mutate
 
 START = 1_700_000_000
 NOW = START + 100_000
@@ -98,9 +98,9 @@ def outcomes(settings, values):
     """For each value a rejection reason, or (score, label, time, segment, weight); and events."""
     import numpy as np
 
-    from monitor.ingest.records import Packed, Records
-    from monitor.ingest.selection import select, wanted
-    from monitor.ingest.topic import TopicDecoder
+    from monitor.decode.records import Packed, Records
+    from monitor.decode.selection import select, wanted
+    from monitor.decode.topic import TopicDecoder
 
     rows = np.arange(len(values))
     records = Records(Packed.of(values), rows < 0, None, (rows * 0).astype(np.int32), rows, rows)
@@ -144,7 +144,7 @@ def check_value(settings, value, outcome, is_damaged):
 def run_case(seed):
     """Returns how many values had each outcome."""
     from monitor.core.monitor import Monitor
-    from monitor.core.sums import OUTCOMES
+    from monitor.stats.sums import OUTCOMES
     from tests.support import streams
 
     rng = random.Random(seed)

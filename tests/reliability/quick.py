@@ -23,8 +23,8 @@ STEPS = {
 
 
 def set_pace(tick):
-    from monitor.broker import reader
     from monitor.daemon import daemon
+    from monitor.kafka import reader
 
     daemon.SHORTEST_TICK, daemon.LONGEST_TICK, reader.SURVEY_EVERY = tick, tick, 0.1
 

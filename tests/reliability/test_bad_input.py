@@ -6,8 +6,8 @@ import subprocess
 import sys
 import urllib.request
 
-from monitor.ingest.selection import MAX_SEGMENT_VALUE
-from monitor.ingest.topic import MAX_EVENT_BYTES
+from monitor.decode.selection import MAX_SEGMENT_VALUE
+from monitor.decode.topic import MAX_EVENT_BYTES
 from tests.reliability.helpers import MONITOR, later
 from tests.reliability.quick import ROOT
 from tests.support.daemon import PATIENCE, Daemon, scorewatch

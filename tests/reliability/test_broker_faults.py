@@ -2,7 +2,7 @@
 
 import time
 
-from monitor.core.events import Events
+from monitor.events import Events
 from tests.reliability.helpers import MONITOR, confusion, later, write
 from tests.support.brokers import Mock
 from tests.support.daemon import Daemon, until

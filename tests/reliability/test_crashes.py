@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from monitor.core.events import Events
+from monitor.events import Events
 from tests.reliability import quick
 from tests.reliability.crashes import side_by_side, survive_kills
 from tests.reliability.helpers import MONITOR, confusion, later, reconfigure, write

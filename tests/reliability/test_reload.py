@@ -6,7 +6,7 @@ import sys
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from monitor.core.events import Events
+from monitor.events import Events
 from tests.reliability.helpers import MONITOR, confusion, later, reconfigure, write
 from tests.support.daemon import Daemon
 from tests.support.streams import Stream

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from monitor.core.events import Events
+from monitor.events import Events
 from monitor.scale.condense import condense, in_time_order
 from monitor.scale.summary import Progress, Summary, fingerprint
 

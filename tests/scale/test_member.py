@@ -7,8 +7,8 @@ from unittest.mock import patch
 import pytest
 from kafka.errors import IncompatibleBrokerVersion
 
-from monitor.broker.reader import Position
 from monitor.config.schema import KafkaSettings
+from monitor.kafka.reader import Position
 from monitor.scale.member import Member
 from tests.support.brokers import Noida
 from tests.support.daemon import until

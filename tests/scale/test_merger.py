@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from monitor.core.events import SECOND, Events
-from monitor.core.sums import AUC
+from monitor.events import SECOND, Events
 from monitor.scale import merger as limits
 from monitor.scale.merger import PATIENCE, Merger
 from monitor.scale.summarised import SummarisedMonitor
 from monitor.scale.summary import Progress, fingerprint
+from monitor.stats.sums import AUC
 from tests.scale.helpers import NEVER, summary
 from tests.support.streams import START, Stream, settings
 

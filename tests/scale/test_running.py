@@ -10,9 +10,9 @@ import yaml
 from kafka.errors import ProducerFencedError
 from sklearn.metrics import roc_auc_score
 
-from monitor.broker.reader import Position
 from monitor.config.schema import KafkaSettings
-from monitor.core.events import Events
+from monitor.events import Events
+from monitor.kafka.reader import Position
 from monitor.scale.member import Member
 from tests.scale.helpers import summary
 from tests.support import truth

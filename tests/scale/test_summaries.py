@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from monitor.core.events import SECOND, UNLABELLED, Coded, Events
 from monitor.core.monitor import Monitor
-from monitor.core.sums import AUC, COUNT, FN, FP, START, TN, TP
+from monitor.events import SECOND, UNLABELLED, Coded, Events
 from monitor.scale.summarised import SummarisedMonitor
 from monitor.scale.summary import Summary, UnreadableError, fingerprint
+from monitor.stats.sums import AUC, COUNT, FN, FP, START, TN, TP
 from tests.scale.helpers import CAUGHT_UP, summary, through_workers
 from tests.support import truth
 from tests.support.streams import Stream, settings

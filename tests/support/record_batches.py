@@ -7,10 +7,10 @@ from crc32c import crc32c
 from kafka.protocol.consumer import FetchResponse
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from monitor.broker import kernels
-from monitor.broker.batches import Output, Unpacker
-from monitor.broker.cursor import Cursor, Position
-from monitor.broker.line import Response
+from monitor.kafka import kernels
+from monitor.kafka.batches import Output, Unpacker
+from monitor.kafka.fetch_protocol import Response
+from monitor.kafka.positions import Cursor, Position
 
 CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 HEADER = 61

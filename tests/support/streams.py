@@ -5,8 +5,8 @@ from statistics import NormalDist
 import msgspec
 import numpy as np
 
-from monitor.core.events import SECOND, Coded, Events
-from monitor.core.settings import Duration, MonitorSettings, Span
+from monitor.events import SECOND, Coded, Events
+from monitor.settings import Duration, MonitorSettings, Span
 
 START = 1_700_000_000  # Unix seconds
 

@@ -4,16 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from monitor.core.alerts import Alert, Shortfall
-from monitor.core.comparison import Comparison
-from monitor.core.events import SECOND, Floats
+from monitor.alerts.alert import Alert, Shortfall
+from monitor.alerts.arrays import GATHERING
 from monitor.core.history import Timeline, Trace, judged_until, predicted_until
-from monitor.core.ledger import GATHERING
-from monitor.core.metrics import DRIFT_SIGNALS, METRICS, SCORE_DRIFT
 from monitor.core.report import LabelReport, Report
-from monitor.core.slots import Segment
-from monitor.core.sums import COUNT, KS
-from monitor.core.track import TrackReport
+from monitor.core.series import TrackReport
+from monitor.events import SECOND, Floats
 from monitor.export import shapes
 from monitor.export.page.figures import (
     CHARTED,
@@ -27,6 +23,10 @@ from monitor.export.page.figures import (
 from monitor.export.page.scores import distribution
 from monitor.export.shapes import Document, seconds
 from monitor.export.status import Status
+from monitor.segments.slots import Segment
+from monitor.stats.comparison import Comparison
+from monitor.stats.metrics import DRIFT_SIGNALS, METRICS, SCORE_DRIFT
+from monitor.stats.sums import COUNT, KS
 
 LISTED_ALERTS = 100  # in each list of the status; every segment may fire at once
 

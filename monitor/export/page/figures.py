@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from monitor.core.events import Floats
-from monitor.core.metrics import DRIFT_SIGNALS, METRICS, Metric
-from monitor.core.sums import COUNT
+from monitor.events import Floats
 from monitor.export.page.scores import distribution, sweep
 from monitor.export.shapes import Document, quality
+from monitor.stats.metrics import DRIFT_SIGNALS, METRICS, Metric
+from monitor.stats.sums import COUNT
 
 if TYPE_CHECKING:  # importing it loads Numba
-    from monitor.core.counts import Counts
+    from monitor.stats.counts import Counts
 
 CHARTED = METRICS | DRIFT_SIGNALS
 WITH_INTERVAL = [name for name, metric in METRICS.items() if metric.has_interval]

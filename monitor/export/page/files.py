@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from monitor.core.metrics import METRICS
-from monitor.core.settings import AlertSettings
-from monitor.core.sums import WIDTH
 from monitor.errors import InputError
 from monitor.export.page.figures import NO_BINS, curves, definitions, figures, segment_table
 from monitor.export.page.shell import self_contained
 from monitor.export.shapes import Document
+from monitor.settings import AlertSettings
+from monitor.stats.metrics import METRICS
+from monitor.stats.sums import WIDTH
 
 if TYPE_CHECKING:  # importing these loads Numba
-    from monitor.core.alerts import Alert
-    from monitor.core.counts import Counts
+    from monitor.alerts.alert import Alert
     from monitor.core.history import Timeline
     from monitor.core.report import Report
-    from monitor.core.slots import Segment
+    from monitor.segments.slots import Segment
+    from monitor.stats.counts import Counts
 
 CHARTED_SEGMENTS = 100  # the worst ones; the table has them all
 WHOLE_FILE = "file"  # an evaluation's only window

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from monitor.core.events import Floats
+from monitor.events import Floats
 from monitor.export.shapes import curve_rows
 
 EVEN_POINTS, TOP_POINTS = 400, 100  # of a sweep: even in mass, and dense among the top scores

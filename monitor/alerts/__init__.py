@@ -1,0 +1,1 @@
+"""Baselines, and the rule that holds a model to them."""

@@ -1,0 +1,131 @@
+"""Alerts as values that can explain themselves."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from monitor.alerts.detector import Change
+from monitor.alerts.significance import shortfall
+from monitor.events import SECOND
+from monitor.segments.slots import Segment
+from monitor.stats.counts import Counts
+from monitor.stats.metrics import METRICS, Metric
+from monitor.stats.sums import COUNT, END, KS, START
+
+MOVED_KS = 0.05  # beyond sampling noise, a distance that counts as "scores moved"
+Ending = Literal["recovered", "retired", "reset"]
+
+
+class Shortfall(Struct, frozen=True):
+    """A metric that is significantly worse than something it was compared with."""
+
+    metric: str
+    segment: Segment
+    value: float
+    reference: float
+
+
+class Alert(Struct, frozen=True):
+    metric: str
+    segment: Segment
+    is_drift: bool  # a signal that needs no labels: it warns rather than pages
+    against: Literal["baseline", "floor"]
+    value: float  # over the span that fired
+    interval: tuple[float, float] | None
+    baseline: float  # or the floor
+    depth: float  # the worst value since
+    span_events: int
+    since: int  # when that span began
+    fired_at: int
+    prevalence: tuple[float, float] | None  # from, to; if it moved
+    score_distance: float | None  # KS distance from the baseline; None if there is no baseline
+    scores_moved: bool
+    worst_segments: tuple[Shortfall, ...] = ()
+    resolved_at: int | None = None
+    ending: Ending | None = None
+
+    @property
+    def key(self) -> tuple[bool, str, Segment]:
+        return self.is_drift, self.metric, self.segment
+
+    def explain(self, segment_by: Sequence[str]) -> str:
+        where = f" for {describe(segment_by, self.segment)}" if self.segment else ""
+        text = f"{self.metric}{where} is {self.value:.3f}"
+        if self.interval:
+            text += f" (95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f})"
+        text += f" against a {self.against} of {self.baseline:.3f}, over a span of"
+        text += f" {self.span_events:,} events since {format_time(self.since)}."
+        if self.is_drift:
+            return text
+        if self.prevalence:
+            text += f" Prevalence changed from {self.prevalence[0]:.3g} to {self.prevalence[1]:.3g}"
+            text += ", which by itself moves precision." if self.metric == "precision" else "."
+        elif self.score_distance is not None:
+            text += " Prevalence held."
+        if self.score_distance is not None:
+            is_unclear = self.score_distance > MOVED_KS
+            verb = "moved" if self.scores_moved else "may have moved" if is_unclear else "held"
+            text += f" Scores {verb} (KS distance {self.score_distance:.2f})."
+        if self.worst_segments:
+            worst = (
+                f"{describe(segment_by, s.segment)} {s.value:.3f} against {s.reference:.3f}"
+                for s in self.worst_segments
+            )
+            text += f" Worst segments: {'; '.join(worst)}."
+        return text
+
+
+# Alerts that fired or ended, each with the row of the added events at which it did (-1: none).
+Changes = list[tuple[int, Alert]]
+
+
+def fire(change: Change, segment: Segment, is_drift: bool) -> Alert:
+    metric, sums, baseline = change.metric, change.sums, change.baseline_sums
+    low, high = map(float, metric.intervals(sums))
+    prevalence, distance = METRICS["prevalence"], float(sums[KS])
+    has_baseline = not math.isnan(distance)
+    noise = 1.63 * math.sqrt(1 / sums[COUNT] + 1 / max(baseline[COUNT], 1))  # KS at 1%
+    return Alert(
+        metric=metric.name,
+        segment=segment,
+        is_drift=is_drift,
+        against="floor" if change.against_floor else "baseline",
+        value=float(metric.values(sums)),
+        interval=None if math.isnan(low) or metric.column == KS else (low, high),
+        baseline=change.reference,
+        depth=change.depth,
+        span_events=int(sums[COUNT]),
+        since=int(sums[START]),
+        fired_at=int(sums[END]),
+        prevalence=(float(prevalence.values(baseline)), float(prevalence.values(sums)))
+        if has_baseline and not is_drift and shortfall(prevalence, sums, baseline) > 1
+        else None,
+        score_distance=distance if has_baseline else None,
+        scores_moved=distance > max(MOVED_KS, noise),
+    )
+
+
+def shortfalls(
+    metrics: Sequence[Metric], counts: Counts, slots: Mapping[Segment, int], reference: Counts
+) -> list[Shortfall]:
+    """Which of these series of `counts` are significantly worse than the one of `reference`."""
+    found = []
+    for metric in metrics:
+        values, limit = metric.values(counts.sums), float(metric.values(reference.sums[0]))
+        for segment, slot in slots.items():
+            is_lower = metric.better * (limit - values[slot]) > metric.min_drop
+            if is_lower and shortfall(metric, counts.sums[slot], reference.sums[0]) > 1:
+                found.append(Shortfall(metric.name, segment, float(values[slot]), limit))
+    return found
+
+
+def describe(segment_by: Sequence[str], segment: Segment) -> str:
+    """With values quoted and escaped, so that they cannot forge a log line."""
+    return ", ".join(f"{name}={value!r}" for name, value in zip(segment_by, segment, strict=True))
+
+
+def format_time(time: int) -> str:
+    return datetime.fromtimestamp(time // SECOND, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

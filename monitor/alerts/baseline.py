@@ -1,0 +1,73 @@
+"""Baselines as values, and the plans by which they are learned."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from monitor.alerts.significance import MIN_EVIDENCE
+from monitor.events import DAY, Snapshot
+from monitor.segments.slots import Segment
+from monitor.settings import Span
+from monitor.stats.counts import Counts
+
+ARM_PER_CLASS = 100
+ARM_PREDICTIONS = 1000  # for the drift signals, which have no classes to count
+FINAL_EVENTS, FINAL_DURATION = 50_000, DAY
+
+BASELINE_KEYS = "baseline/"  # what the keys of a baseline's snapshot start with
+_COUNTS = f"{BASELINE_KEYS}counts"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A reference period. Each `Counts` holds one series."""
+
+    threshold: float
+    labelled: Counts
+    predictions: Counts  # labelled or not, for the drift signals
+    segment_by: tuple[str, ...]
+    segments: Mapping[Segment, Counts]
+
+    def at_threshold(self, threshold: float) -> "Baseline":
+        if threshold == self.threshold:
+            return self
+        return Baseline(
+            threshold,
+            self.labelled.at_threshold(threshold),
+            self.predictions.at_threshold(threshold),
+            self.segment_by,
+            {key: counts.at_threshold(threshold) for key, counts in self.segments.items()},
+        )
+
+    def snapshot(self) -> Snapshot:
+        parts = [self.labelled, self.predictions, *self.segments.values()]
+        described = {
+            "threshold": self.threshold,
+            "segment_by": self.segment_by,
+            "segments": list(self.segments),
+        }
+        return {f"{BASELINE_KEYS}about": described} | Counts.stack(parts).snapshot(_COUNTS)
+
+    @classmethod
+    def restored(cls, saved: Snapshot) -> "Baseline":
+        about, counts = saved[f"{BASELINE_KEYS}about"], Counts.restored(saved, _COUNTS)
+        segments = {tuple(key): counts[2 + i] for i, key in enumerate(about["segments"])}
+        return cls(about["threshold"], counts[0], counts[1], tuple(about["segment_by"]), segments)
+
+    def fingerprint(self) -> int:
+        """Tells one reference period from another, whatever the threshold."""
+        return zlib.crc32(self.labelled.bins.tobytes())
+
+
+def plan_learning(plan: Any, learn: Span | None, *, exactly: bool, labelled: bool) -> None:
+    """Fill in a `PLAN`: to learn `exactly` what the user asked for, or to arm early and grow."""
+    if learn and exactly:
+        plan["arm_events"], plan["arm_duration"] = learn.events, learn.duration
+        plan["arm_per_class"] = MIN_EVIDENCE if labelled else 0
+        return
+    plan["arm_per_class" if labelled else "arm_events"] = (
+        ARM_PER_CLASS if labelled else ARM_PREDICTIONS
+    )
+    plan["final_events"] = learn.events if learn else FINAL_EVENTS
+    plan["final_duration"] = learn.duration if learn else FINAL_DURATION

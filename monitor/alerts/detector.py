@@ -1,0 +1,254 @@
+"""`Watch`: the baselines and alert states of a group of series."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.alerts.arrays import (
+    AGAINST_BASELINE,
+    AGAINST_FLOOR,
+    BASELINE,
+    FINAL,
+    GATHERING,
+    KEPT,
+    LEVELS,
+    NEWEST,
+    OPEN,
+    PLAN,
+    POOLS,
+    SERIES,
+    VERDICT,
+    WAITING,
+    Ledger,
+)
+from monitor.alerts.baseline_learning import set_references
+from monitor.alerts.rule import CHANGE, LOOK, scan
+from monitor.alerts.significance import NO_REFERENCE, SHARE, SIZE, as_tests
+from monitor.alerts.steps import LAST_ROW, SLOT, STEP_EVENTS, cut
+from monitor.events import Floats, Ints, Snapshot
+from monitor.stats.counts import Batch, Counts
+from monitor.stats.histogram import compress
+from monitor.stats.metrics import RATIO, Metric
+from monitor.stats.sums import AP, BINS, COUNT, END, START, WIDTH
+
+BLOCK_BINS = 64
+FINE_BLOCK_BINS = 512  # coarse bins bias average precision by more than its `min_drop`
+
+_SAVED_WHOLE = ("series", "block_bins", "block_sums", "pool_bins", "pool_sums")
+_SAVED_BY_METRIC = ("verdicts", "references", "wobble")
+
+
+@dataclass(frozen=True)
+class Change:
+    """An alert that fired or resolved."""
+
+    slot: int
+    metric: Metric
+    firing: bool
+    against_floor: bool
+    reference: float
+    depth: float
+    sums: Floats  # of the span that decided it
+    baseline_sums: Floats
+    row: int  # the event, of those just added, that ended the span
+
+
+class Watch:
+    def __init__(
+        self,
+        metrics: Sequence[Metric],
+        capacity: int,
+        pool_bins: int,
+        given: Mapping[str, float],
+        floors: Mapping[str, float],
+    ) -> None:
+        """`given` are baseline values. A metric given as NaN is held to its floor alone."""
+        self.metrics, self.given = metrics, given
+        self.plan = np.zeros(1, PLAN)[0]
+        self._tests = as_tests(metrics)
+        self._blank = np.tile(NO_REFERENCE, (len(metrics), 2, 1))
+        for t, metric in enumerate(metrics):
+            for against, values in (AGAINST_BASELINE, given), (AGAINST_FLOOR, floors):
+                if metric.name in values:
+                    self._blank[t, against, :2] = metric.to_share(values[metric.name]), math.inf
+        bins = FINE_BLOCK_BINS if any(m.column == AP for m in metrics) else BLOCK_BINS
+        self._ledger = Ledger(
+            series=np.zeros(capacity, SERIES),
+            block_bins=np.zeros((capacity, LEVELS, KEPT, bins, 3)),
+            block_sums=np.zeros((capacity, LEVELS, KEPT, WIDTH)),
+            pool_bins=np.zeros((capacity, POOLS, pool_bins, 3)),
+            pool_sums=np.zeros((capacity, POOLS, WIDTH)),
+            verdicts=np.zeros((capacity, len(metrics)), VERDICT),
+            references=np.tile(self._blank, (capacity, 1, 1, 1)),
+            wobble=np.zeros((capacity, len(metrics), LEVELS, 4)),
+        )
+        self._baselines = Counts.empty(0)
+        self._scratch = np.empty((2, max(KEPT * bins, 2 * pool_bins), 3))
+
+    def add(self, batch: Batch, slot: Ints, clock: Ints, now: int, used: int) -> list[Change]:
+        ledger, count = self._ledger, batch.events.count
+        sizes = np.empty(0, np.int64) if count is None else np.rint(count).astype(np.int64)
+        step_of, steps = cut(ledger.series[:used], self.plan, slot, clock, sizes, now)
+        if len(steps) == 0:
+            return []
+        # A baseline of a stated length is held to the same accuracy as a window.
+        is_stated = self.plan["final_events"] + self.plan["final_duration"] == 0
+        is_fine = is_stated and ledger.series["phase"][0] == GATHERING
+        size = ledger.pool_bins.shape[2] if is_fine else ledger.block_bins.shape[3]
+        counts = batch.count(step_of, len(steps), size)
+        look = np.zeros(1, LOOK)[0]
+        changes = np.zeros(len(self._tests), CHANGE)
+        spans = np.zeros((len(self._tests) + 1, WIDTH))
+        found, done = [], 0
+        while done < len(steps):
+            rest = counts.between(done, len(steps))
+            taken, changed = scan(
+                ledger, self._tests, self.plan, steps[done:], rest.sums, rest.bins,
+                look, self._scratch, changes, spans,
+            )  # fmt: skip
+            done += taken
+            s, row = int(steps[done - 1, SLOT]), int(steps[done - 1, LAST_ROW])
+            for change, sums in zip(changes[:changed], spans, strict=False):
+                metric = self.metrics[change["test"]]
+                found.append(
+                    Change(
+                        slot=s,
+                        metric=metric,
+                        firing=bool(change["firing"]),
+                        against_floor=bool(change["against"] == AGAINST_FLOOR),
+                        reference=metric.from_share(float(change["reference"])),
+                        depth=metric.from_share(float(change["depth"])),
+                        sums=sums.copy(),
+                        baseline_sums=ledger.pool_sums[s, BASELINE].copy(),
+                        row=row,
+                    )
+                )
+        return found
+
+    def depth(self, slot: int, name: str) -> float | None:
+        """The worst value of a metric's alert; None unless it is firing."""
+        for metric, verdict in zip(self.metrics, self._ledger.verdicts[slot], strict=True):
+            if metric.name == name and verdict["firing"]:
+                return float(metric.from_share(verdict["depth"]))
+        return None
+
+    def phases(self, used: int) -> Ints:
+        phases: Ints = self._ledger.series["phase"][:used].copy()
+        return phases
+
+    def baselines(self, used: int) -> Counts:
+        """What each series has learned so far, armed or not, ranked."""
+        sums = self._ledger.pool_sums[:used, BASELINE, : END + 1]
+        if not np.array_equal(sums, self._baselines.sums[:, : END + 1]):
+            self._baselines = self._pool(BASELINE, slice(used)).ranked()
+        return self._baselines
+
+    def gathered(self, slot: int) -> Counts:
+        """The baseline with the events that are about to join it."""
+        rows = slice(slot, slot + 1)
+        return self._pool(BASELINE, rows).merge(self._pool(OPEN, rows))
+
+    def since(self, slot: int, start: float) -> Counts:
+        """About the events from time `start` on, as closely as whole blocks allow."""
+        steps, ledger = int(self._ledger.series["steps"][slot]), self._ledger
+        total, covered = self._pool(OPEN, slice(slot, slot + 1)), steps
+        for level in range(LEVELS):
+            newest = steps >> level
+            oldest = max(0, newest - KEPT)
+            oldest += oldest % 2  # stop where a block of the next level ends
+            for number in reversed(range(oldest, covered >> level)):
+                sums = ledger.block_sums[slot, level, number % KEPT]
+                if sums[START] + sums[END] < 2 * start:
+                    return total
+                bins = ledger.block_bins[slot, level, number % KEPT, : int(sums[BINS])]
+                total = total.merge(Counts(sums[None].copy(), bins))
+            covered = min(covered, oldest << level)
+        return total
+
+    def set_baseline(self, slot: int, counts: Counts) -> None:
+        sums = self._ledger.pool_sums[slot, BASELINE]
+        sums[:] = counts.sums[0]
+        sums[BINS] = compress(counts.bins, self._ledger.pool_bins[slot, BASELINE])
+        series = self._ledger.series[slot]
+        series["phase"], series["baseline_steps"] = FINAL, counts.sums[0, COUNT] // STEP_EVENTS
+        set_references(self._ledger, slot, self._tests)
+
+    def forget_baseline(self, slot: int) -> None:
+        """Start learning again, from the next event."""
+        ledger = self._ledger
+        ledger.pool_sums[slot], ledger.references[slot] = 0, self._blank
+        series = ledger.series[slot]
+        series["phase"] = GATHERING
+        series["gathered"] = series["open_events"] = series["baseline_steps"] = 0
+        self.restart(slot, [metric.name for metric in self.metrics])
+
+    def restart(self, slot: int, names: Sequence[str]) -> None:
+        """End these metrics' alerts, and leave all steps so far out of their scans."""
+        for t, metric in enumerate(self.metrics):
+            if metric.name in names:
+                verdict = self._ledger.verdicts[slot, t]
+                verdict["firing"], verdict["since"] = 0, self._ledger.series["steps"][slot]
+
+    def clear(self, slot: int) -> None:
+        ledger = self._ledger
+        ledger.series[slot] = ledger.block_sums[slot] = ledger.wobble[slot] = 0
+        self.forget_baseline(slot)
+
+    def move_threshold(self, threshold: float, used: int) -> None:
+        """Read the baselines off their histograms again, and forget steps counted the old way."""
+        ledger = self._ledger
+        for pool in (OPEN, BASELINE, WAITING, NEWEST):
+            ledger.pool_sums[:used, pool] = (
+                self._pool(pool, slice(used)).at_threshold(threshold).sums
+            )
+        for slot in range(used):
+            self.restart(slot, [m.name for m in self.metrics if m.column == RATIO])
+        self._set_references(used)
+
+    def snapshot(self, used: int) -> Snapshot:
+        saved = {name: getattr(self._ledger, name)[:used] for name in _SAVED_WHOLE}
+        for t, metric in enumerate(self.metrics):
+            for name in _SAVED_BY_METRIC:
+                saved[f"{metric.name}/{name}"] = getattr(self._ledger, name)[:used, t].copy()
+        return saved
+
+    def restore(self, saved: Snapshot) -> None:
+        ledger, used = self._ledger, len(saved["series"])
+        same_blocks = saved["block_bins"].shape[1:] == ledger.block_bins.shape[1:]
+        levels = int(saved["series"]["steps"].max(initial=0)).bit_length()
+        for name in _SAVED_WHOLE:
+            if not name.startswith("block"):
+                getattr(ledger, name)[:used] = saved[name]
+            elif same_blocks:  # levels not yet reached stay untouched, and so take no memory
+                getattr(ledger, name)[:used, :levels] = saved[name][:, :levels]
+        for t, metric in enumerate(self.metrics):
+            verdicts = ledger.verdicts[:used, t]
+            if f"{metric.name}/verdicts" in saved:
+                verdicts[:] = saved[f"{metric.name}/verdicts"]
+                ledger.wobble[:used, t] = saved[f"{metric.name}/wobble"]
+                # An alert ends if the user changed the limit that it fired against.
+                was = saved[f"{metric.name}/references"][np.arange(used), verdicts["against"]]
+                now = self._blank[t, verdicts["against"]]
+                is_given = np.isinf(was[:, SIZE]) | np.isinf(now[:, SIZE])
+                verdicts["firing"][is_given & (was[:, SHARE] != now[:, SHARE])] = 0
+            if not same_blocks or f"{metric.name}/verdicts" not in saved:
+                verdicts["since"] = ledger.series["steps"][:used]
+        self._set_references(used)
+
+    @staticmethod
+    def saved_baseline(saved: Snapshot) -> Counts | None:
+        """The first series' baseline in a snapshot, if it was armed."""
+        if saved["series"]["phase"][0] == GATHERING:
+            return None
+        sums = saved["pool_sums"][:1, BASELINE].copy()
+        return Counts(sums, saved["pool_bins"][0, BASELINE, : int(sums[0, BINS])].copy()).ranked()
+
+    def _set_references(self, used: int) -> None:
+        for slot in np.flatnonzero(self.phases(used) != GATHERING).tolist():
+            set_references(self._ledger, slot, self._tests)
+
+    def _pool(self, pool: int, slots: slice) -> Counts:
+        sums, bins = self._ledger.pool_sums[slots, pool], self._ledger.pool_bins[slots, pool]
+        return Counts(sums.copy(), bins[np.arange(bins.shape[1]) < sums[:, BINS, None]])

@@ -1,0 +1,118 @@
+"""Loading the compiled code before the first event, so that no report waits for it.
+
+The first start compiles it in child processes, which take the compiler's memory with them.
+"""
+
+import logging
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from monitor.compiled import spare_cache
+
+log = logging.getLogger("scorewatch")
+
+
+class _ColdError(Exception):
+    """A kernel is not in the cache."""
+
+
+def warm_up(with_join: bool = True, should_stop: Callable[[], bool] = lambda: False) -> None:
+    from numba.core.event import Event, Listener, install_listener
+
+    class Refusal(Listener):  # type: ignore[misc]
+        def on_start(self, event: Event) -> None:
+            raise _ColdError
+
+        def on_end(self, event: Event) -> None:
+            pass
+
+    parts = [part for part in PARTS if with_join or part != "join"]
+    with suppress(_ColdError), install_listener("numba:compile", Refusal()):
+        _exercise(*parts)
+        return
+    log.info("compiling the fast path, which is done once and takes some seconds")
+    places = [str(place) for place in spare_cache]
+    # Their own sessions keep Ctrl-C from them, so that it prints no traceback.
+    children = [
+        subprocess.Popen(
+            [sys.executable, "-Pm", __spec__.name, part, *places], start_new_session=True
+        )
+        for part in parts
+    ]
+    for child in children:
+        while child.poll() is None:
+            if should_stop():
+                child.kill()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.1)
+    if not should_stop():
+        _exercise(*parts)
+
+
+def _exercise(*parts: str) -> None:
+    for part in parts:
+        PARTS[part]()
+
+
+def _alerts() -> None:
+    """A small stream that decays calls every kernel of the core."""
+    import numpy as np
+
+    from monitor.core.monitor import Monitor
+    from monitor.events import SECOND, Coded, Events
+    from monitor.settings import MonitorSettings
+
+    row = np.arange(1500)
+    label = (row % 2).astype(np.int8)
+    score = np.where(row < 1000, label, 1 - label) + row / 1e4
+    segment = Coded(np.zeros(len(row), np.int32), [("",)])
+    monitor = Monitor(MonitorSettings("warm", "warm", segment_by=("s",), max_segments=1))
+    monitor.add(Events(score, label, row * SECOND, segment))
+    monitor.report().drift("1h")
+
+
+def _reading() -> None:
+    import numpy as np
+
+    from monitor.daemon.ordering import find_stretches, note_progress, rows_of
+    from monitor.decode.formats.json import JsonDecoder
+    from monitor.decode.records import Packed
+    from monitor.decode.timestamps import times
+    from monitor.decode.values import coded, numbers
+    from monitor.kafka.batches import warm_up
+
+    warm_up()
+    column = JsonDecoder(["a.0"]).decode(Packed.of([b"{}"])).columns["a.0"]
+    numbers(column), coded(column), times(["2000-01-01"], 0)
+    partitions, none = np.empty(0, np.int32), np.empty(0, np.int64)
+    note_progress(partitions, none, none, np.empty(0), 0.0)
+    rows_of(find_stretches(partitions, none, none, none, 0, 0)[0].copy(), none)
+
+
+def _join() -> None:
+    import numpy as np
+
+    from monitor.decode.ids import hash_ids
+    from monitor.join.index import MIN_CAPACITY, Index
+    from monitor.join.table import Rules
+
+    time = np.arange(MIN_CAPACITY)  # enough to make the index grow
+    ids, index = hash_ids(time.tolist()), Index(Rules(1, 1, 1), 0)
+    index.add_predictions(ids, time, time)
+    index.add_labels(ids, time, np.ones(len(time), np.int8))
+    index.resolve(ids, time, time, release=True, lenient=0)
+    index.expire_predictions(ids, time, time, len(time))
+    index.expire_labels(ids, time, len(time))
+
+
+PARTS = {"alerts": _alerts, "reading": _reading, "join": _join}
+
+if __name__ == "__main__":
+    spare_cache.extend(map(Path, sys.argv[2:]))
+    if sys.argv[1:]:
+        _exercise(sys.argv[1])
+    else:
+        warm_up()

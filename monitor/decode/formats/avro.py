@@ -1,0 +1,297 @@
+"""Avro values, read by fastavro."""
+
+import json
+from collections.abc import Sequence
+from datetime import date, timedelta
+from io import BytesIO
+from pathlib import Path
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import numpy as np
+from fastavro import parse_schema, schemaless_reader
+
+from monitor.decode.formats.framing import HEADER, SchemaError, Source, Spans, Table, is_framed
+from monitor.decode.formats.values import (
+    BadItemError,
+    Route,
+    Step,
+    columns_of,
+    decimal,
+    dotted_names,
+    each,
+    entry,
+    shortest_floats,
+    splits,
+)
+from monitor.decode.records import Decoded, Packed
+from monitor.settings import SchemaFile
+
+AMBIGUOUS = "ambiguous_framing"
+SETTLED = 100  # the lead in values at which a topic counts as framed, or as unframed
+RECORDS = ("record", "error")
+WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
+NEVER: list[Any] = []  # a union without branches: reading it fails
+
+
+def from_registry(sources: Sequence[Source], paths: Sequence[str]) -> "AvroReader":
+    return AvroReader([source.text for source in sources], paths)
+
+
+def from_file(schema: SchemaFile, paths: Sequence[str]) -> "FileDecoder":
+    if schema.message is not None:
+        raise SchemaError("schema.message is for Protobuf only; remove it")
+    return FileDecoder(AvroReader([Path(schema.file).read_bytes()], paths), paths)
+
+
+class AvroReader:
+    """Reads the values of one schema: the last of `texts`, which may refer to the others."""
+
+    def __init__(self, texts: Sequence[str | bytes], paths: Sequence[str]) -> None:
+        named: dict[str, Any] = {}
+        try:
+            for text in texts:
+                self._json = json.loads(text, object_hook=_without_default)
+                parsed = parse_schema(self._json, named)
+            plan = _Plan(named, paths)
+            self._schema = parse_schema(plan.root(parsed))
+        except Exception as error:  # fastavro reports a bad schema with many kinds of error
+            raise SchemaError(f"not an Avro schema ({type(error).__name__}: {error})") from None
+        self._routes = plan.routes
+        self._named = named
+
+    def read(self, bodies: Spans) -> Decoded:
+        return self.columns(self.events(bodies.items()))
+
+    def columns(self, events: list[Any]) -> Decoded:
+        return columns_of(self._routes, events)
+
+    def events(self, bodies: list[bytes]) -> list[Any]:
+        """None for a body that is not exactly one event."""
+        schema = self._schema
+        events: list[Any] = []
+        # A stream and a call per value: a bad length then cannot reach into the next value.
+        # No reader's schema: fastavro does not check the lengths of the fields that it skips.
+        for stream in map(BytesIO, bodies):
+            try:
+                event = schemaless_reader(stream, schema)
+            except Exception:  # likewise for bad bytes
+                event = None
+            events.append(None if stream.read(1) else event)
+        return events
+
+    def field_names(self, body: bytes) -> list[str]:
+        if self.events([body])[0] is None:
+            return []
+        try:
+            # In a record, since only a parsed record remembers the schemas that it refers to.
+            root = {"type": "record", "name": "_", "fields": [{"name": "_", "type": self._json}]}
+            event: Any = schemaless_reader(BytesIO(body), parse_schema(root, dict(self._named)))
+        except Exception:  # such as a date out of range
+            return []
+        return dotted_names(event["_"])
+
+
+class FileDecoder:
+    """Reads framed and unframed values with one local schema."""
+
+    def __init__(self, reader: AvroReader, paths: Sequence[str]) -> None:
+        self._reader = reader
+        self._paths = paths
+        self._lead = 0  # of framed over unframed values
+
+    def decode(self, values: Packed) -> Decoded:
+        table, spans = Table(self._paths, len(values)), Spans.of(values)
+        for rows in spans.chunks(np.arange(len(values))):
+            events, ambiguous = self._events(spans[rows].items())
+            table.put(rows, self._reader.columns(events))
+            table.reject(rows[ambiguous], AMBIGUOUS)
+        return table.done()
+
+    def _events(self, items: list[bytes]) -> tuple[list[Any], list[int]]:
+        """The events, and the rows that cannot be told to be framed or unframed.
+
+        An unframed value may start with a zero byte too. One that fits the schema both ways is
+        taken to be written like most others on its topic.
+        """
+        bodies = {row: item[HEADER:] for row, item in enumerate(items) if is_framed(item)}
+        if self._lead == SETTLED:
+            framed = self._fitting(bodies)
+            bare = self._fitting({row: v for row, v in enumerate(items) if row not in framed})
+        else:
+            bare = self._fitting(dict(enumerate(items)))
+            if self._lead == -SETTLED:
+                bodies = {row: body for row, body in bodies.items() if row not in bare}
+            framed = self._fitting(bodies)
+        self._lead = max(-SETTLED, min(SETTLED, self._lead + len(framed) - len(bare)))
+        events = bare | framed if self._lead > 0 else framed | bare
+        ambiguous = list(framed.keys() & bare.keys()) if self._lead == 0 else []
+        for row in ambiguous:
+            del events[row]
+        return [events.get(row) for row in range(len(items))], ambiguous
+
+    def _fitting(self, bodies: dict[int, bytes]) -> dict[int, Any]:
+        events = zip(bodies, self._reader.events(list(bodies.values())), strict=True)
+        return {row: event for row, event in events if event is not None}
+
+    def field_names(self, value: bytes) -> list[str]:
+        names = self._reader.field_names(value[HEADER:]) if is_framed(value) else []
+        return names or self._reader.field_names(value)
+
+
+def _without_default(node: dict[str, Any]) -> dict[str, Any]:
+    """A writer's defaults play no part in reading, and registries hold many invalid ones."""
+    node.pop("default", None)
+    return node
+
+
+class _Wanted(NamedTuple):
+    path: str
+    rest: str | None  # the part of the path not yet walked
+    route: tuple[Step, ...]
+
+    def then(self, key: str, rest: str | None) -> "_Wanted":
+        return _Wanted(self.path, rest, (*self.route, entry(key)))
+
+
+class _Plan:
+    """Rewrites a schema into one with the same encoding that is cheaper and safer to read.
+
+    Logical types are dropped, and converted by `routes` for the wanted fields alone. Each
+    wanted field gets a name of its own, which tells the branches of a union apart.
+    """
+
+    def __init__(self, named: dict[str, Any], paths: Sequence[str]) -> None:
+        self.routes: dict[str, list[Route]] = {path: [] for path in paths}
+        self._named = named
+        self._count = 0
+        self._copies: dict[str, str] = {}  # of records with nothing wanted, by original name
+        self._widths: dict[str, int | None] = {}
+
+    def root(self, schema: Any) -> Any:
+        wanted = [_Wanted(path, path, ()) for path in self.routes]
+        if self._resolve(schema)["type"] in RECORDS:
+            return self._rewrite(schema, wanted)
+        return self._boxed(schema, wanted)
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"n{self._count}"
+
+    def _resolve(self, schema: Any) -> dict[str, Any]:
+        if isinstance(schema, list):
+            return {"type": "union", "branches": schema}
+        node: dict[str, Any] = schema
+        return self._named.get(schema, {"type": schema}) if isinstance(schema, str) else node
+
+    def _rewrite(self, schema: Any, wanted: list[_Wanted]) -> Any:
+        node = self._resolve(schema)
+        kind = node["type"]
+        if kind == "union":
+            return self._union(node["branches"], wanted)
+        for want in wanted:
+            if want.rest is None and kind != "null":
+                self.routes[want.path].append((*want.route, *_conversion(node)))
+        inside = [want for want in wanted if want.rest is not None]
+        if kind in RECORDS:
+            return self._record(node, inside)
+        if kind == "map":
+            keyed = [want.then(*split) for want in inside for split in splits(want.rest or "")]
+            return {"type": "map", "values": self._rewrite(node["values"], keyed)}
+        if kind == "array":
+            # A few bytes could claim millions of items that take no room.
+            empty = self._width(node["items"]) == 0
+            return {"type": "array", "items": NEVER if empty else self._rewrite(node["items"], [])}
+        if kind == "fixed":
+            return self._fixed(node["size"])
+        return "int" if kind == "enum" else kind
+
+    def _union(self, branches: list[Any], wanted: list[_Wanted]) -> list[Any]:
+        filled = [branch for branch in branches if self._resolve(branch)["type"] != "null"]
+        rewrite = self._boxed if wanted and len(filled) > 1 else self._rewrite
+        rewritten = [rewrite(branch, wanted) if branch in filled else "null" for branch in branches]
+        # fastavro would count a negative branch number from the end of the list.
+        return rewritten + [NEVER] * len(branches)
+
+    def _boxed(self, schema: Any, wanted: list[_Wanted]) -> Any:
+        """`schema` as the one field of a record, which adds no bytes."""
+        name = self._name()
+        inner = self._rewrite(schema, [want.then(name, want.rest) for want in wanted])
+        return {"type": "record", "name": name, "fields": [{"name": name, "type": inner}]}
+
+    def _record(self, node: dict[str, Any], wanted: list[_Wanted]) -> Any:
+        if not wanted and node["name"] in self._copies:
+            return self._copies[node["name"]]
+        name = self._name()
+        if not wanted:
+            self._copies[node["name"]] = name
+        fields: list[dict[str, Any]] = []
+        gap = 0  # bytes of unwanted fields of constant width, passed over in one read
+        for field in node["fields"]:
+            key, names = self._name(), (field["name"], *field.get("aliases", ()))
+            inside = [
+                want.then(key, rest)
+                for want in wanted
+                for head, rest in splits(want.rest or "")
+                if head in names
+            ]
+            width = None if inside else self._width(field["type"])
+            if width is not None:
+                gap += width
+                continue
+            if gap:
+                fields.append({"name": "_", "type": self._fixed(gap)})
+                gap = 0
+            inner = self._rewrite(field["type"], inside)
+            fields.append({"name": key if inside else "_", "type": inner})
+        if gap:
+            fields.append({"name": "_", "type": self._fixed(gap)})
+        return {"type": "record", "name": name, "fields": fields}
+
+    def _fixed(self, size: int) -> Any:
+        return {"type": "fixed", "name": self._name(), "size": size}
+
+    def _width(self, schema: Any) -> int | None:
+        """The bytes that every value of `schema` takes, if that is constant."""
+        node = self._resolve(schema)
+        if node["type"] not in RECORDS:
+            return node["size"] if node["type"] == "fixed" else WIDTHS.get(node["type"])
+        name = node["name"]
+        if name not in self._widths:
+            self._widths[name] = None  # what a record that holds itself finds
+            widths = [self._width(field["type"]) for field in node["fields"]]
+            self._widths[name] = None if None in widths else sum(filter(None, widths))
+        return self._widths[name]
+
+
+def _conversion(node: dict[str, Any]) -> list[Step]:
+    """From what is read for a wanted field to what the same event holds as JSON."""
+    match node["type"], node.get("logicalType"):
+        case "float", _:
+            return [shortest_floats]
+        case "enum", _:
+            return [each(lambda index: _symbol(node["symbols"], index))]
+        case "long", "timestamp-millis" | "local-timestamp-millis":
+            return [each(lambda millis: millis * 1000)]
+        case "long", "timestamp-nanos" | "local-timestamp-nanos":
+            return [each(lambda nanos: nanos // 1000)]
+        case "int", "date":
+            return [each(_date)]
+        case "bytes" | "fixed", "decimal":
+            return [each(lambda unscaled: decimal(unscaled, node.get("scale", 0)))]
+        case "fixed", "uuid" if node["size"] == 16:
+            return [each(lambda raw: str(UUID(bytes=raw)))]
+    return []
+
+
+def _symbol(symbols: list[str], index: int) -> str:
+    if not 0 <= index < len(symbols):
+        raise BadItemError
+    return symbols[index]
+
+
+def _date(days: int) -> str:
+    try:
+        return (date(1970, 1, 1) + timedelta(days)).isoformat()
+    except OverflowError:
+        raise BadItemError from None

@@ -1,0 +1,88 @@
+"""Guesses the format of a value that could not be read."""
+
+import msgspec
+
+from monitor.decode.formats.framing import HEADER, is_framed, message_indexes, varint
+from monitor.settings import Format
+
+MAX_FIELDS = 100  # of a Protobuf message, to look at
+FIXED_SIZES = {1: 8, 5: 4}  # by Protobuf wire type; 0 is a number, and 2 has a length
+
+
+def format_hint(value: bytes, configured: Format) -> str | None:
+    """What to set, if a value that could not be read looks like another format."""
+    if is_framed(value) and len(value) > HEADER:
+        return _framed_hint(value[HEADER:], configured)
+    if _is_json(value):
+        return None if configured == "json" else "The value looks like JSON: set format: json."
+    if not value or value[0] == 0 or _is_text(value):
+        return None
+    protobuf = _protobuf_reach(value, 0) >= len(value)
+    if configured == "json":
+        guess = "protobuf" if protobuf else "avro (or protobuf)"
+        return (
+            "The value is binary, without Schema Registry framing: "
+            f"set format: {guess} and schema.file."
+        )
+    if protobuf and configured == "avro":
+        return "The value looks like unframed Protobuf: set format: protobuf and schema.file."
+    return (
+        "The value is binary, without Schema Registry framing (ids in headers are not read): "
+        "set schema.file to the schema that it was written with."
+    )
+
+
+def _framed_hint(body: bytes, configured: Format) -> str | None:
+    if body.startswith((b'{"', b"{ ", b"{\n")):
+        if configured == "json":
+            return None
+        return "The value looks like JSON with Schema Registry framing: set format: json."
+    try:
+        start = message_indexes(body)[1]
+        reach = _protobuf_reach(body, start)
+    except ValueError:
+        start = reach = 0
+    if configured == "protobuf" and reach > start:
+        return None  # it starts well, so it is more likely damaged than something else
+    guess = "protobuf" if reach >= len(body) else "avro"
+    if guess == configured:
+        return None
+    return (
+        f"The value looks like {guess.title()} with Schema Registry framing: "
+        f"set format: {guess} and kafka.schema_registry.url."
+    )
+
+
+def _is_json(value: bytes) -> bool:
+    try:
+        msgspec.json.decode(value, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _is_text(value: bytes) -> bool:
+    """Broken JSON, or text in any 8-bit encoding, has no control characters but spacing."""
+    return all(byte >= 0x20 or byte in b"\t\r\n" for byte in value[:4096])
+
+
+def _protobuf_reach(data: bytes, at: int) -> int:
+    """Where the well-formed Protobuf fields from `at` end."""
+    for _ in range(MAX_FIELDS):
+        try:
+            tag, end = varint(data, at)
+            if tag < 8:
+                return at
+            if tag & 7 in FIXED_SIZES:
+                end += FIXED_SIZES[tag & 7]
+            elif tag & 7 in (0, 2):
+                number, end = varint(data, end)
+                end += number if tag & 7 == 2 else 0
+            else:
+                return at
+        except ValueError:
+            return at
+        if end > len(data):
+            return at
+        at = end
+    return len(data)

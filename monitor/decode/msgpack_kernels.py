@@ -1,0 +1,174 @@
+"""Compiled loops over MessagePack. They trust it, as msgspec wrote it in this process."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.compiled import inner_kernel, kernel
+from monitor.events import Bytes, Floats, Ints
+
+# The first bytes of MessagePack's types. Within a family, each has twice the width of the last.
+SHORT_MAP, SHORT_ARRAY, SHORT_TEXT, NIL, BINARY, EXTENSION = 0x80, 0x90, 0xA0, 0xC0, 0xC4, 0xC7
+FLOAT, UNSIGNED, SIGNED, FIXED_EXTENSION, TEXT = 0xCB, 0xCC, 0xD0, 0xD4, 0xD9
+ARRAY, MAP, NEGATIVE = 0xDC, 0xDE, 0xE0
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads keys over a table
+
+
+@inner_kernel
+def word(data: Bytes, at: Any, size: Any) -> np.uint64:
+    bits = np.uint64(0)
+    for byte in range(size):
+        bits = bits << np.uint64(8) | np.uint64(data[np.uint64(at + byte)])
+    return bits
+
+
+@inner_kernel
+def head(data: Bytes, at: Any) -> tuple[Any, Any]:
+    """The end of the value at `at` without what it contains, and how many values that is."""
+    kind = np.int64(data[at])
+    if kind < SHORT_MAP or kind >= NEGATIVE or NIL <= kind < BINARY:
+        return at + 1, 0
+    if kind < SHORT_TEXT:
+        return at + 1, (kind & 15) << (kind < SHORT_ARRAY)
+    if kind < NIL:
+        return at + 1 + (kind & 31), 0
+    if FLOAT <= kind < FIXED_EXTENSION:
+        return at + 1 + (1 << (kind & 3)), 0
+    if FIXED_EXTENSION <= kind < TEXT:
+        return at + 2 + (1 << kind - FIXED_EXTENSION), 0
+    if kind >= ARRAY:
+        width = 2 << (kind & 1)
+        return at + 1 + width, np.int64(word(data, at + 1, width)) << (kind >= MAP)
+    width = 1 << kind - (TEXT if kind >= TEXT else EXTENSION if kind >= EXTENSION else BINARY)
+    return at + 1 + (EXTENSION <= kind < TEXT) + width + np.int64(word(data, at + 1, width)), 0
+
+
+@inner_kernel
+def _end_of_any(data: Bytes, at: Any) -> Any:
+    left = 1
+    while left:
+        at, inside = head(data, at)
+        left += inside - 1
+    return at
+
+
+@inner_kernel
+def end_of(data: Bytes, at: Any) -> Any:
+    """Small enough to be inlined, and then the usual kinds cost one predicted branch."""
+    kind = np.int64(data[np.uint64(at)])
+    if kind == FLOAT:
+        return at + 9
+    if kind < SHORT_MAP:
+        return at + 1
+    return at + 1 + kind - SHORT_TEXT if SHORT_TEXT <= kind < NIL else _end_of_any(data, at)
+
+
+@inner_kernel
+def _is_same(a: Bytes, b: Bytes, size: int) -> bool:
+    byte = 0
+    while byte < size and a[np.uint64(byte)] == b[np.uint64(byte)]:
+        byte += 1
+    return byte == size
+
+
+@kernel
+def find_items(data: Bytes, size: int) -> Ints:
+    starts, at = np.empty(size, np.int64), head(data, np.int64(0))[0]
+    for row in range(size):
+        starts[row], at = at, end_of(data, at)
+    return starts
+
+
+@kernel
+def find_inside(data: Bytes, starts: Ints, key: Bytes, index: int) -> Ints:
+    """In each map the value of the packed `key`, and in each array item `index`; else the null."""
+    found = np.full(len(starts), len(data) - 1)
+    for row in range(len(starts)):
+        kind = np.int64(data[starts[row]])
+        at, inside = head(data, starts[row])
+        if SHORT_MAP <= kind < SHORT_ARRAY or kind >= MAP:
+            for _ in range(inside // 2):
+                value_at = end_of(data, at)
+                if value_at - at == len(key) and _is_same(data[at:], key, len(key)):
+                    found[row] = value_at
+                    break
+                at = end_of(data, value_at)
+        elif index < inside:
+            for _ in range(index):
+                at = end_of(data, at)
+            found[row] = at
+    return found
+
+
+@kernel
+def gather(data: Bytes, starts: Ints) -> Bytes:
+    """These values as one array. A list or an object, which may be very deep, is left empty."""
+    size = 5
+    for at in starts:
+        size += head(data, at)[0] - at
+    out, to = np.empty(size, np.uint8), 5
+    out[0] = ARRAY + 1
+    for byte in range(4):
+        out[4 - byte] = len(starts) >> 8 * byte & 0xFF
+    for at in starts:
+        end, inside = head(data, at)
+        for byte in range(end - at):
+            out[np.uint64(to + byte)] = data[np.uint64(at + byte)]
+        if inside:
+            out[to] = SHORT_ARRAY
+        to += 1 if inside else end - at
+    return out[:to]
+
+
+@kernel
+def read_numbers(data: Bytes, starts: Ints) -> tuple[Floats, Ints]:
+    numbers, others, n = np.empty(len(starts)), np.empty(len(starts), np.int64), 0
+    for row in range(len(starts)):
+        at = starts[row]
+        kind = np.int64(data[np.uint64(at)])
+        if kind == FLOAT:
+            numbers[row] = np.uint64(word(data, at + 1, 8)).view(np.float64)
+        elif kind < SHORT_MAP or kind >= NEGATIVE:
+            numbers[row] = kind - 256 * (kind >= NEGATIVE)
+        elif UNSIGNED <= kind < SIGNED:
+            numbers[row] = word(data, at + 1, 1 << (kind & 3))
+        elif SIGNED <= kind < FIXED_EXTENSION:
+            spare = 64 - (8 << (kind & 3))
+            numbers[row] = np.int64(word(data, at + 1, 1 << (kind & 3))) << spare >> spare
+        else:
+            numbers[row], others[n] = math.nan, row
+            n += kind != NIL
+    return numbers, others[:n]
+
+
+@kernel
+def code_values(data: Bytes, starts: Ints) -> tuple[NDArray[np.int32], Ints]:
+    """A code for each row, and the first row of each code. Equal bytes are equal values."""
+    codes, firsts = np.empty(len(starts), np.int32), np.empty(len(starts), np.int64)
+    keys, bits, n = np.empty(len(starts), np.uint64), 8, 0
+    while 1 << bits < 2 * len(starts):
+        bits += 1
+    table = np.full(1 << bits, -1, np.int32)  # of codes, by open addressing
+    for row in range(len(starts)):
+        at = starts[row]
+        size = end_of(data, at) - at
+        key = np.uint64(0)  # up to 8 bytes it is the value itself, and past that a hash
+        for byte in range(1, size, 7):
+            key = (key * _GOLDEN >> np.uint64(8)) ^ word(data, at + byte, min(7, size - byte))
+        key = key << np.uint64(8) | np.uint64(data[np.uint64(at)])
+        place = key * _GOLDEN >> np.uint64(64 - bits)
+        while table[place] >= 0:
+            code = np.uint64(table[place])
+            if keys[code] == key and (
+                size <= 8 or _is_same(data[starts[firsts[code]] :], data[at:], size)
+            ):
+                break
+            place = (place + np.uint64(1)) & np.uint64(len(table) - 1)
+        else:
+            keys[n], firsts[n], table[place] = key, row, n
+            n += 1
+        codes[row] = table[place]
+    return codes, firsts[:n]

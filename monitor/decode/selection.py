@@ -1,0 +1,167 @@
+"""From a table to one monitor's events: each row is accepted, filtered out or rejected."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from monitor.decode import timestamps, values
+from monitor.decode.table import RECORD_KEY, RECORD_TIME, UNREADABLE, Key, Table
+from monitor.events import UNLABELLED, Bools, Coded, Events, Ints, LabelEvents, Labels
+from monitor.normal_forms import text
+from monitor.segments.slots import MISSING, OTHER
+from monitor.settings import MonitorSettings
+
+MAX_SEGMENT_VALUE = 256  # characters; a longer value goes to the overflow segment
+MAX_WEIGHT = 1e15  # with these two, sums of squared weights neither overflow nor vanish
+MIN_WEIGHT = 1e-15
+
+KEY_AS_ID = "@key"
+
+E = TypeVar("E", Events, LabelEvents)
+Check = tuple[str, Bools]  # a rejection reason, and the rows that it applies to
+
+
+@dataclass(frozen=True)
+class Selection(Generic[E]):
+    events: E
+    rows: Ints | slice  # of the table, that became `events`
+    filtered: int
+    rejected: Mapping[str, Ints]  # rows, by reason
+
+    @property
+    def rejected_counts(self) -> dict[str, int]:
+        return {reason: len(rows) for reason, rows in self.rejected.items()}
+
+
+def time_key(timestamp: str | None) -> Key:
+    return Key("time", timestamp) if timestamp else RECORD_TIME
+
+
+def wanted(settings: MonitorSettings) -> list[Key]:
+    """The columns that `select` needs."""
+    fields = settings.fields
+    keys = [Key("number", fields.score), Key("label", fields.label), time_key(fields.timestamp)]
+    keys += [Key("text", path) for path in (*settings.where, *settings.segment_by)]
+    keys += [_id_key(fields.id)] if settings.labels else []
+    return keys + [Key("number", p) for p in (fields.weight, *settings.challengers.values()) if p]
+
+
+def wanted_labels(settings: MonitorSettings) -> list[Key]:
+    """The columns that `select_labels` needs: id, label and time."""
+    assert settings.labels is not None
+    fields = settings.labels.fields
+    id_key = _id_key(fields.id or settings.fields.id)
+    return [id_key, Key("label", fields.label), time_key(fields.timestamp)]
+
+
+def select_labels(settings: MonitorSettings, table: Table) -> Selection[LabelEvents]:
+    ids, column, time = (table.columns[key] for key in wanted_labels(settings))
+    label = labels_of(settings, column)
+    rejected, alive = dict[str, Ints](), np.ones(len(table), np.bool_)
+    checks = [("missing_label", label == UNLABELLED), ("bad_label", label == values.BAD_LABEL)]
+    checks += [("missing_id", ids == 0), *time_checks(time)]
+    reject([*unreadable_checks(table), *checks], alive, rejected)
+    rows: Ints | slice = np.flatnonzero(alive) if rejected else slice(None)
+    return Selection(LabelEvents(ids[rows], label[rows], time[rows]), rows, 0, rejected)
+
+
+def select(settings: MonitorSettings, table: Table) -> Selection[Events]:
+    filtered, rejected, alive = 0, dict[str, Ints](), np.ones(len(table), np.bool_)
+    reject(unreadable_checks(table), alive, rejected)
+    for path, allowed in settings.where.items():
+        column = table.columns[Key("text", path)]
+        options = [allowed] if isinstance(allowed, str) else allowed
+        codes = [code for code, value in enumerate(column.values) if values.matches(options, value)]
+        before = np.count_nonzero(alive)
+        alive &= column.codes == codes[0] if len(codes) == 1 else np.isin(column.codes, codes)
+        filtered += int(before - np.count_nonzero(alive))
+
+    # Several models may share a topic, so narrow the rows before looking closer.
+    rows: Ints | slice = slice(None) if alive.all() else np.flatnonzero(alive)
+    events = _events(settings, table[rows])
+    alive, faulty = np.ones(len(events), np.bool_), dict[str, Ints]()
+    reject(_checks(events), alive, faulty)
+    if faulty:
+        rows = np.arange(len(table))[rows]
+        rejected |= {reason: rows[at] for reason, at in faulty.items()}
+        kept = np.flatnonzero(alive)
+        rows, events = rows.take(kept), events[kept]
+    return Selection(events, rows, filtered, rejected)
+
+
+def reject(checks: Iterable[Check], alive: Bools, rejected: dict[str, Ints]) -> None:
+    """Move rows from `alive` to `rejected`, each under the first reason that applies."""
+    for reason, applies in checks:
+        if len(rows := np.flatnonzero(applies & alive)):
+            rejected[reason] = rows
+            alive[rows] = False
+
+
+def unreadable_checks(table: Table) -> Iterator[Check]:
+    if (column := table.columns.get(UNREADABLE)) is not None:
+        yield from ((why, column.codes == code) for code, why in enumerate(column.values) if why)
+
+
+def time_checks(time: Ints) -> Iterator[Check]:
+    if len(time) and time.min() < 0:
+        yield "missing_timestamp", time == timestamps.MISSING_TIME
+        yield "bad_timestamp", time == timestamps.BAD_TIME
+        yield "future_timestamp", time == timestamps.FUTURE_TIME
+
+
+def labels_of(settings: MonitorSettings, column: Coded) -> Labels:
+    read = values.label_reader(settings.positive_label, settings.negative_label)
+    labels: Labels = np.array([read(value) for value in column.values], np.int8).take(column.codes)
+    return labels
+
+
+def _id_key(path: str | None) -> Key:
+    return RECORD_KEY if path in (None, KEY_AS_ID) else Key("id", str(path))
+
+
+def _checks(events: Events) -> Iterator[Check]:
+    if not np.isfinite(events.score).all():
+        yield "missing_score", np.isnan(events.score)
+        yield "bad_score", np.isinf(events.score)
+    yield "bad_label", events.label == values.BAD_LABEL
+    yield from time_checks(events.time)
+    if events.id is not None:
+        yield "missing_id", events.id == 0
+    if (weight := events.weight) is not None:
+        yield "missing_weight", np.isnan(weight)
+        yield "bad_weight", (weight != 0) & ((weight < MIN_WEIGHT) | (weight > MAX_WEIGHT))
+
+
+def _events(settings: MonitorSettings, table: Table) -> Events:
+    fields, columns = settings.fields, table.columns
+    challengers = None
+    if settings.challengers:
+        scores = np.column_stack([columns[Key("number", p)] for p in settings.challengers.values()])
+        challengers = np.where(np.isfinite(scores), scores, np.nan)
+    return Events(
+        score=columns[Key("number", fields.score)],
+        label=labels_of(settings, columns[Key("label", fields.label)]),
+        time=columns[time_key(fields.timestamp)],
+        segment=_segments([columns[Key("text", path)] for path in settings.segment_by]),
+        weight=columns[Key("number", fields.weight)] if fields.weight else None,
+        challengers=challengers,
+        id=columns[_id_key(fields.id)] if settings.labels else None,
+    )
+
+
+def _segments(columns: list[Coded]) -> Coded | None:
+    if not columns:
+        return None
+    names = [[text(value) or MISSING for value in column.values] for column in columns]
+    codes, keys = columns[0].codes, [(name,) for name in names[0]]
+    combined: list[tuple[str, ...]] = list(keys)
+    for column, more in zip(columns[1:], names[1:], strict=True):
+        pairs, inverse = np.unique(
+            codes.astype(np.int64) * len(more) + column.codes, return_inverse=True
+        )
+        combined = [(*combined[p // len(more)], more[p % len(more)]) for p in pairs.tolist()]
+        codes = inverse.astype(np.int32)
+    other = (OTHER,) * len(columns)
+    return Coded(codes, [other if max(map(len, k)) > MAX_SEGMENT_VALUE else k for k in combined])

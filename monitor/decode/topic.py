@@ -1,0 +1,109 @@
+"""`TopicDecoder`: from one topic's records to a table of all that its monitors want."""
+
+from collections import deque
+from collections.abc import Iterable
+
+import numpy as np
+
+from monitor.config.schema import Config, RegistrySettings
+from monitor.decode.formats import format_hint, make_decoder
+from monitor.decode.hints import why_rejected
+from monitor.decode.ids import hash_ids
+from monitor.decode.records import Packed, Records
+from monitor.decode.selection import wanted, wanted_labels
+from monitor.decode.table import RECORD_KEY, RECORD_TIME, UNREADABLE, Key, Table, convert
+from monitor.decode.timestamps import CLOCK_SLACK, FUTURE_TIME, MISSING_TIME
+from monitor.errors import InputError
+from monitor.events import Coded, Ints
+from monitor.settings import Format, MonitorSettings, SchemaFile
+
+MAX_EVENT_BYTES = 1 << 20
+SAMPLES = 8  # recent values kept, to say which fields they have
+
+PARTITION, OFFSET = Key("partition", ""), Key("offset", "")
+
+
+class TopicDecoder:
+    def __init__(
+        self,
+        topic: str,
+        keys: Iterable[Key],
+        format: Format,
+        schema: SchemaFile | None,
+        registry: RegistrySettings | None,
+    ) -> None:
+        self.topic = topic
+        self._keys = list(dict.fromkeys(keys))
+        self.time_keys = [key for key in self._keys if key.kind == "time"]
+        self.needs_keys = RECORD_KEY in self._keys
+        paths = list(dict.fromkeys(key.path for key in self._keys if key.path))
+        self._format = format
+        self._decoder = make_decoder(format, paths, schema, registry)
+        self._samples: deque[bytes] = deque(maxlen=SAMPLES)
+        self._unreadable_sample = b""
+
+    def decode(self, records: Records, now: int) -> Table:
+        """Raises `NotYetError` when the records must be offered again."""
+        values = records.values
+        too_large = np.flatnonzero(np.diff(values.bounds) > MAX_EVENT_BYTES + 1).tolist()
+        if too_large:
+            values = Packed.of([b"" if r in too_large else values[r] for r in range(len(values))])
+        decoded = self._decoder.decode(values)
+        columns = convert(decoded.columns, self._keys, now)
+        if RECORD_TIME in self._keys:
+            columns[RECORD_TIME] = time = records.time_ms * 1000
+            if records.time_ms.min() < 0 or records.time_ms.max() > (now + CLOCK_SLACK) // 1000:
+                time[records.time_ms < 0] = MISSING_TIME
+                time[records.time_ms > (now + CLOCK_SLACK) // 1000] = FUTURE_TIME
+        for key in self.time_keys:  # producers write 0 for a time that was never set
+            if (columns[key] == 0).any():
+                columns[key][columns[key] == 0] = MISSING_TIME
+        if records.keys is not None:
+            columns[RECORD_KEY] = hash_ids(records.keys)
+
+        faults = {**decoded.unreadable, **dict.fromkeys(too_large, "too_large")}
+        faults |= dict.fromkeys(np.flatnonzero(records.tombstone).tolist(), "tombstone")
+        if faults:
+            reasons, codes = [None, *set(faults.values())], np.zeros(len(records), np.int32)
+            codes[list(faults)] = list(map(reasons.index, faults.values()))
+            columns[UNREADABLE] = Coded(codes, reasons)
+        self._samples.extend(values[row] for row in {0, len(values) - 1})
+        if decoded.unreadable:
+            self._unreadable_sample = values[max(decoded.unreadable)] or self._unreadable_sample
+        # Copies, as the originals would keep the reader's large buffers alive.
+        return Table(columns | {PARTITION: records.partition.copy(), OFFSET: records.offset.copy()})
+
+    def field_names(self) -> list[str]:
+        """The fields of some recent values."""
+        names = (name for value in self._samples for name in self._decoder.field_names(value))
+        return list(dict.fromkeys(names))
+
+    def explain(self, reason: str, settings: MonitorSettings, table: Table, rows: Ints) -> str:
+        """Where the first of some rejected rows is, and why they were rejected."""
+        why = why_rejected(reason, settings, table, rows, self.field_names())
+        sample = self._unreadable_sample if reason in ("malformed", "wrong_format") else b""
+        if sample and (hint := format_hint(sample, self._format)):
+            why += f". {hint}"
+        partition, offset = table.columns[PARTITION][rows[0]], table.columns[OFFSET][rows[0]]
+        return f"first at topic {self.topic} partition {partition} offset {offset}: {why}"
+
+
+def topic_decoders(config: Config) -> dict[str, TopicDecoder]:
+    """One for each topic, however many monitors read it."""
+    sources = [(m.topic, m.format, m.schema, wanted(m)) for m in config.monitors]
+    for m in config.monitors:
+        if labels := m.labels:
+            sources.append(
+                (labels.topic, labels.format or m.format, labels.schema, wanted_labels(m))
+            )
+    decoders = {}
+    for topic, format, schema, _ in sources:
+        same = [source for source in sources if source[0] == topic]
+        if any(source[1:3] != (format, schema) for source in same):
+            raise InputError(f"topic {topic} is read in two different formats or schemas")
+        if topic not in decoders:
+            keys = [key for source in same for key in source[3]]
+            decoders[topic] = TopicDecoder(
+                topic, keys, format, schema, config.kafka.schema_registry
+            )
+    return decoders

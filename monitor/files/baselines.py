@@ -1,0 +1,76 @@
+"""`baseline.file`: a saved baseline, or a data file to count one from."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from monitor.alerts.baseline import Baseline
+from monitor.alerts.significance import MIN_EVIDENCE
+from monitor.errors import InputError
+from monitor.events import NEGATIVE
+from monitor.files.reading import Reading, open_file, without_join
+from monitor.files.saved import is_saved_baseline, read_baseline
+from monitor.files.source import Source
+from monitor.files.tally import Tally, rarer_class
+from monitor.settings import MonitorSettings
+
+log = logging.getLogger("scorewatch")
+
+
+def load_baseline(settings: MonitorSettings) -> Baseline | None:
+    if settings.baseline.file is None:
+        return None
+    try:
+        source = Source(Path(settings.baseline.file))
+        baseline = read_baseline(source) if is_saved_baseline(source) else _count(source, settings)
+        check_classes(baseline, source.path)
+        return _for_segments(baseline, settings.segment_by, source.path)
+    except InputError as error:
+        raise InputError(f"monitor {settings.name}: baseline.file: {error}") from None
+
+
+def check_classes(baseline: Baseline, path: Path) -> None:
+    rarer = rarer_class(baseline.labelled)
+    if rarer == 0:
+        raise InputError(f"{path} needs both positive and negative labels to be a baseline")
+    if rarer < MIN_EVIDENCE:
+        log.warning(
+            "%s has fewer than %d events of one class, too few for most alerts", path, MIN_EVIDENCE
+        )
+
+
+def _count(source: Source, settings: MonitorSettings) -> Baseline:
+    """A validation set is about one model and no time, so it may lack the fields for those."""
+    file = open_file(source, settings)
+    own = without_join(settings, file)
+    own = replace(
+        own,
+        fields=replace(own.fields, timestamp=None),
+        where={path: allowed for path, allowed in settings.where.items() if file.has(path)},
+        challengers={},
+    )
+    reading, tally = Reading(file, own), Tally(own)
+    for events, _ in reading.events():
+        if settings.labels and settings.labels.missing == "negative":
+            np.maximum(events.label, NEGATIVE, out=events.label)
+        tally.add(events)
+    for line in reading.skipped_lines():
+        log.warning("%s: %s", source.path, line)
+    return tally.baseline()
+
+
+def _for_segments(baseline: Baseline, segment_by: tuple[str, ...], path: Path) -> Baseline:
+    """Where the file has no segments, a monitor's own learn their baselines."""
+    if not (segment_by and baseline.segment_by):
+        return dataclasses.replace(baseline, segment_by=segment_by, segments={})
+    if sorted(baseline.segment_by) != sorted(segment_by):
+        raise InputError(
+            f"{path} has segments by {list(baseline.segment_by)}, but segment_by is "
+            f"{list(segment_by)}. Save it again with the same fields, or give the data file"
+        )
+    order = list(map(baseline.segment_by.index, segment_by))
+    segments = {tuple(key[i] for i in order): c for key, c in baseline.segments.items()}
+    return dataclasses.replace(baseline, segment_by=segment_by, segments=segments)

@@ -1,0 +1,203 @@
+"""Connections made by kafka-python. Reading uses its private parts only here.
+
+Its event loop runs on a thread of its own, because name lookups and credentials can block.
+"""
+
+import logging
+import socket
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
+from itertools import count
+from typing import Any
+
+from kafka import KafkaConsumer
+from kafka.errors import KafkaConnectionError, KafkaError
+from kafka.net.compat import KafkaNetClient
+from kafka.net.connection import KafkaConnection
+from kafka.net.inet import KafkaNetSocket
+from kafka.net.selector import NetworkSelector
+from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
+from kafka.protocol.consumer import FetchRequest
+
+from monitor.kafka.error_hints import Address, BrokerError, Stage, explain
+from monitor.kafka.options import tls_context
+
+# Its log lines repeat through an outage, and some hold payloads and passwords.
+logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
+
+CONNECT_TIMEOUT = 10.0  # seconds for TCP, TLS and SASL together
+_STOP_TIMEOUT_MS = 500
+
+
+class Connection(KafkaConnection):  # type: ignore[misc]
+    def __init__(self, net: Any, options: Mapping[str, Any]) -> None:
+        super().__init__(net, **options)
+        # Later versions of this request add nothing we use, and not every broker declines them
+        # in a way that kafka-python can read.
+        self._api_versions_idx = 2
+
+    def fetch_versions(self) -> range:
+        oldest, newest = self.broker_version_data.api_versions.get(FetchRequest.API_KEY, (0, -1))
+        return range(oldest, newest + 1)
+
+    def session_seconds(self) -> float:
+        """How long the broker accepts this login."""
+        return float(self._reauth.session_lifetime_ms / 1000 or "inf")
+
+    def detach(self) -> socket.socket:
+        """Give up the open, authenticated socket."""
+        taken: socket.socket = self.transport._sock
+        self.transport._sock = None
+        self.close()
+        return taken
+
+
+class _TlsTransport(KafkaSSLTransport):  # type: ignore[misc]
+    async def handshake_by(self, deadline: float) -> None:
+        """The inherited handshake waits for ever."""
+        while True:
+            try:
+                self._sock.do_handshake()
+                return
+            except ssl.SSLWantReadError:
+                await self._net.wait_read(self._sock, deadline)
+            except ssl.SSLWantWriteError:
+                await self._net.wait_write(self._sock, deadline)
+
+
+class Client(NetworkSelector):  # type: ignore[misc]
+    """`begin` and `close` are for the owner's thread; the coroutines run on the loop's."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(client_id=options["client_id"], slow_task_threshold_secs=0)
+        self.options = options
+        self._transports: set[Any] = set()
+        self._shared: dict[Address, Any] = {}
+        self._stage = Stage.FIRST_REQUEST
+
+    def begin(self, work: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
+        """Run a coroutine function on the loop. Returns a kafka-python future."""
+        self.start()
+        return self.call_soon_with_future(work, *arguments)
+
+    async def connect(self, address: Address) -> Connection:
+        """A new connection, or BrokerError with the likely cause."""
+        options, transport, stage = self.options, None, Stage.CONNECT
+        deadline = time.monotonic() + min(CONNECT_TIMEOUT, options["request_timeout_ms"] / 1000)
+        try:
+            # Read again for each connection, so that renewed certificates are picked up.
+            tls = tls_context(options) if "ssl_context" in options else None
+            plain = await self._open(address, deadline)
+            if tls:
+                stage = Stage.TLS
+                transport = _TlsTransport(self, plain, address.host, ssl_context=tls)
+            else:
+                transport = KafkaTCPTransport(self, plain, address.host)
+            self._transports = {item for item in self._transports if not item.is_closing()}
+            self._transports.add(transport)
+            if tls:
+                await transport.handshake_by(deadline)
+            stage = Stage.GREET
+            connection = Connection(self, options)
+            connection.connection_made(transport)
+            await connection.initialize(deadline)
+            if connection.broker_version_data is not None:
+                stage = Stage.LOGIN
+            await connection
+            if not connection.connected:
+                raise KafkaConnectionError
+            transport = None  # now the connection's
+        except Exception as error:
+            raise BrokerError(explain(error, stage, address, options)) from None
+        finally:
+            if transport:
+                transport.abort()
+        return connection
+
+    async def _open(self, address: Address, deadline: float) -> socket.socket:
+        """Like kafka-python's `create_connection`, which leaves failed sockets open."""
+        route = KafkaNetSocket(self.options.get("proxy_url"))
+        found = route.dns_lookup(*address)
+        for left, (family, kind, protocol, _, place) in zip(count(len(found), -1), found):
+            with ExitStack() as unless_connected:
+                try:
+                    plain: socket.socket = route.socket(family, kind, protocol)
+                    unless_connected.enter_context(plain)
+                    plain.setblocking(False)
+                    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    now = time.monotonic()  # a dead address must leave time for the others
+                    await route.sock_connect(self, plain, place, now + (deadline - now) / left)
+                except (KafkaError, OSError):
+                    if left == 1:
+                        raise
+                    continue
+                unless_connected.pop_all()
+                return plain
+        raise socket.gaierror
+
+    def connected(self, address: Address) -> bool:
+        attempt = self._shared.get(address)
+        return bool(attempt and attempt.succeeded() and attempt.value.connected)
+
+    async def _share(self, address: Address) -> Any:
+        """The connection that all small requests to this address use."""
+        attempt = self._shared.get(address)
+        if attempt is None or (attempt.is_done and not self.connected(address)):
+            attempt = self._shared[address] = self.begin(self.connect, address)
+        return await attempt
+
+    async def supports(self, address: Address, request: Any) -> bool:
+        return request.API_KEY in (await self._share(address)).broker_version_data.api_versions
+
+    async def ask(self, address: Address, request: Any) -> Any:
+        connection = await self._share(address)
+        try:
+            while connection.paused and connection.connected:  # throttled by a quota
+                await self.sleep(0.05)
+            timeout_ms = min(CONNECT_TIMEOUT * 1000, self.options["request_timeout_ms"])
+            response = await connection.send_request(request, timeout_ms)
+        except Exception as error:
+            raise BrokerError(explain(error, self._stage, address, self.options)) from None
+        self._stage = Stage.REQUEST
+        return response
+
+    def run_forever(self) -> None:
+        try:
+            super().run_forever()
+        finally:
+            # On this thread, so that `close` need not wait for a name lookup to return.
+            self._io_thread = None
+            self._release()
+
+    def _release(self) -> None:
+        for transport in self._transports:
+            transport.abort()
+        super().close()
+
+    def close(self) -> None:
+        thread = self._io_thread
+        if thread is None:
+            self._release()
+            return
+        self.call_soon_threadsafe(lambda: setattr(self, "_stop", True))
+        thread.join(_STOP_TIMEOUT_MS / 1000)
+
+
+class Consumer(KafkaConsumer):  # type: ignore[misc]
+    """kafka-python's own consumer, for joining a group. It creates no topic, leaks no thread."""
+
+    def __init__(self, **options: Any) -> None:
+        try:
+            super().__init__(kafka_client=self._careful_client, **options)
+        except BaseException:
+            if client := getattr(self, "_client", None):
+                client.close()
+            raise
+
+    @staticmethod
+    def _careful_client(**options: Any) -> Any:
+        client = KafkaNetClient(**options)
+        client.cluster.config["allow_auto_create_topics"] = False  # the option does not reach it
+        return client

@@ -1,0 +1,133 @@
+"""`Past`: a history file, checked and ready to be played in the order in which it happened."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from monitor.core.monitor import BATCH
+from monitor.decode.selection import KEY_AS_ID, wanted_labels
+from monitor.errors import InputError
+from monitor.events import DAY, SECOND, LabelEvents, stable_order
+from monitor.files.data_file import TIMESTAMP, DataFile
+from monitor.files.reading import Reading, open_file, without_join
+from monitor.files.source import Progress, Source
+from monitor.offline.order import Order, Piece, by_time, in_even_pieces
+from monitor.settings import MonitorSettings
+
+PIECES, SMALLEST_PIECE = 300, 25  # each piece gives one point of a chart
+MAX_HELD = 2_000_000  # events; a larger file is read a second time
+MAX_SORTED = 30_000_000  # rows; sorting holds them all in memory
+SERIAL_DAYS = 36_526, 55_153  # the years 2000 to 2050, as spreadsheets number their days
+ID_COLUMNS = ("key", "id")  # the first that a file has stands in for a Kafka record's key
+
+
+class Past:
+    """Reads the file once, so that all that is wrong with it shows before the replay starts."""
+
+    def __init__(
+        self,
+        source: Source,
+        labels: Source | None,
+        settings: MonitorSettings,
+        progress: Progress | None,
+    ) -> None:
+        file = open_file(source, settings, TIMESTAMP)
+        timestamp = settings.fields.timestamp or (TIMESTAMP if file.has(TIMESTAMP) else None)
+        settings = replace(
+            settings, fields=replace(settings.fields, timestamp=timestamp), challengers={}
+        )
+        self.label_reading = _label_reading(labels, file, settings) if labels else None
+        if self.label_reading:
+            settings = self.label_reading.settings
+            self.labels = _in_time_order(self.label_reading.labels())
+        elif settings.labels:
+            settings = without_join(settings, file)
+            file.require(settings.fields.label, "give the labels' own file with --labels")
+        self.settings, self.reading, self.order = settings, Reading(file, settings), Order()
+        self._held: list[Piece] = []  # all of them, or none
+        for piece in self.reading.events(progress):
+            self.order.add(piece[0])
+            self._held = [*self._held, piece] if self.order.events <= MAX_HELD else []
+        first, last = self.order.first_time / SECOND, self.order.last_time / SECOND
+        if self.is_timed and SERIAL_DAYS[0] <= first <= last <= SERIAL_DAYS[1]:
+            raise InputError(
+                f"{source.path}: the times in {settings.fields.timestamp!r}, such as {first:g}, "
+                "are ambiguous: they look like a spreadsheet's day numbers rather than Unix times. "
+                "Format the column as YYYY-MM-DD hh:mm:ss and save it again"
+            )
+        self.is_sorted_here = self.order.is_jumbled
+        if self.is_sorted_here:
+            self._sort()
+
+    @property
+    def is_timed(self) -> bool:
+        return self.settings.fields.timestamp is not None
+
+    @property
+    def grouped_by(self) -> str | None:
+        return self.order.grouped_by(self.reading.positives, self.reading.negatives)
+
+    def pieces(self) -> Iterator[Piece]:
+        size = min(max(self.order.events // PIECES, SMALLEST_PIECE), BATCH)
+        return in_even_pieces(self._again(), size)
+
+    def notes(self) -> Iterator[str]:
+        if not self.is_timed:
+            yield (
+                f"The file has no {TIMESTAMP!r} column and fields.timestamp is not set, so its "
+                "rows were taken as one event a second, in the order of the file."
+            )
+        elif self.order.last_time < 365 * DAY:
+            yield "Every time is in 1970: numbers are read as Unix times."
+        if self.is_sorted_here:
+            yield "The file is not in time order, so its rows were sorted by time first."
+        if self.grouped_by:
+            yield (
+                f"Rows seem to be grouped by {self.grouped_by}. If that is not how the events "
+                "arrived, the alerts and windows mean little."
+            )
+
+    def _again(self) -> Iterable[Piece]:
+        return self._held or Reading(self.reading.file, self.settings).events()
+
+    def _sort(self) -> None:
+        if self.order.events > MAX_SORTED:
+            raise InputError(
+                f"{self.reading.file.path} is not in time order, and has more than the "
+                f"{MAX_SORTED:,} rows that can be sorted here. Sort it by time, oldest first"
+            )
+        self._held, self.order = [by_time(self._again())], Order()
+        self.order.add(self._held[0][0])
+
+
+def _label_reading(source: Source, predictions: DataFile, settings: MonitorSettings) -> Reading:
+    """With settings that name columns where the daemon would use a record's key or time."""
+    if (labels := settings.labels) is None:
+        raise InputError(f"--labels needs a monitor with `labels:`, and {settings.name} has none")
+    names = [key.path for key in wanted_labels(settings) if key.path]
+    file = open_file(source, settings, *names, TIMESTAMP, *ID_COLUMNS)
+    fields = replace(
+        settings.fields,
+        id=_id_column(predictions, settings.fields.id),
+        timestamp=settings.fields.timestamp or TIMESTAMP,
+    )
+    own = replace(
+        labels.fields,
+        id=_id_column(file, labels.fields.id or settings.fields.id),
+        timestamp=labels.fields.timestamp or TIMESTAMP,
+    )
+    return Reading(file, replace(settings, fields=fields, labels=replace(labels, fields=own)))
+
+
+def _id_column(file: DataFile, path: str | None) -> str:
+    if path is not None and path != KEY_AS_ID:
+        return path
+    return next(filter(file.has, ID_COLUMNS), ID_COLUMNS[-1])
+
+
+def _in_time_order(batches: Iterable[LabelEvents]) -> LabelEvents:
+    columns = zip(*((batch.id, batch.label, batch.time) for batch in batches), strict=True)
+    id, label, time = map(np.concatenate, columns)
+    order = stable_order(time)
+    return LabelEvents(id[order], label[order], time[order])

@@ -1,0 +1,1 @@
+"""Which values of `segment_by` get a series of their own."""

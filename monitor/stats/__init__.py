@@ -1,0 +1,1 @@
+"""Sums, histograms and the metrics that are read from them."""

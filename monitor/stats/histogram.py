@@ -1,0 +1,220 @@
+"""Score histograms that merge and need no score range.
+
+A histogram is an array of rows (score, positives, negatives) with strictly rising scores. Up to
+its size limit it is exact. Past that, neighbours are grouped at their weighted median score.
+"""
+
+import math
+
+import numpy as np
+
+from monitor.compiled import inner_kernel, kernel
+from monitor.events import Floats
+from monitor.stats.sums import (
+    AP,
+    AUC,
+    BINS,
+    COUNT,
+    END,
+    NEGATIVE_SPREAD,
+    POSITIVE_SPREAD,
+    START,
+)
+
+SCORE, POS, NEG = range(3)
+UP, DOWN = 1, -1
+
+
+@kernel
+def room_for(rows: int, series: int, size: int) -> Floats:
+    """For `rows` once they are compressed into `series` histograms of at most `size`."""
+    return np.empty((rows if size > rows else min(rows, series * size), 3))
+
+
+@kernel
+def fitted(bins: Floats, rows: int) -> Floats:
+    """The first `rows`. A copy frees the rest, if that is enough to matter."""
+    return bins[:rows] if 8 * rows > 7 * len(bins) else bins[:rows].copy()
+
+
+@inner_kernel
+def _copy(bins: Floats, out: Floats) -> int:
+    for i in range(len(bins)):
+        out[i, SCORE], out[i, POS], out[i, NEG] = bins[i, SCORE], bins[i, POS], bins[i, NEG]
+    return len(bins)
+
+
+@inner_kernel
+def _class_totals(bins: Floats) -> tuple[float, float]:
+    positives = negatives = 0.0
+    for i in range(len(bins)):
+        positives += bins[i, POS]
+        negatives += bins[i, NEG]
+    return positives, negatives
+
+
+@inner_kernel
+def _take(a: Floats, i: int, b: Floats, j: int, out: Floats, n: int, way: int) -> tuple[int, int]:
+    """Write the row that comes first going this `way`, or both if they tie, and step past it."""
+    # Arithmetic in place of branches, which would be mispredicted half the time. Unsigned
+    # indexes spare Numba its test for negative ones.
+    x, y, row = a[np.uint64(i)], b[np.uint64(j)], out[np.uint64(n)]
+    first, second = (x[SCORE], y[SCORE]) if way > 0 else (y[SCORE], x[SCORE])
+    from_a, from_b = first <= second, second <= first
+    row[SCORE] = min(first, second) if way > 0 else max(first, second)
+    row[POS] = x[POS] * from_a + y[POS] * from_b
+    row[NEG] = x[NEG] * from_a + y[NEG] * from_b
+    return i + way * from_a, j + way * from_b
+
+
+@inner_kernel
+def merge(a: Floats, b: Floats, out: Floats) -> int:
+    """Write the exact union of `a` and `b` to `out`, and return its length.
+
+    `out` must have room for both.
+    """
+    i = j = n = 0
+    last_a, last_b, end = len(a) - 1, len(b) - 1, len(a) + len(b)
+    # Each step waits for the one before, so two that start from opposite ends take half the time.
+    while i < last_a and j < last_b:
+        i, j = _take(a, i, b, j, out, n, UP)
+        last_a, last_b = _take(a, last_a, b, last_b, out, end - 1, DOWN)
+        n, end = n + 1, end - 1
+    while i <= last_a and j <= last_b:
+        i, j = _take(a, i, b, j, out, n, UP)
+        n += 1
+    n += _copy(a[i : last_a + 1], out[n:])
+    n += _copy(b[j : last_b + 1], out[n:])
+    top = out[end : len(a) + len(b)]
+    return n + (len(top) if n == end else _copy(top, out[n:]))
+
+
+@inner_kernel
+def _place_at_medians(
+    bins: Floats, groups: Floats, per_positive: float, per_negative: float
+) -> None:
+    """Each group's score is given as the number of its last row in `bins`."""
+    first = 0
+    for n in range(len(groups)):
+        last, median = int(groups[n, SCORE]), first
+        half = (groups[n, POS] * per_positive + groups[n, NEG] * per_negative) / 2
+        even = (n % 2 - 0.5) * 1e-9  # an even split goes left and right in turn
+        for ahead in range(max(2, last - first)):  # as many turns for each of the usual sizes
+            row = np.uint64(min(first + ahead, last))
+            half -= bins[row, POS] * per_positive + bins[row, NEG] * per_negative
+            median += half >= even
+        groups[n, SCORE], first = bins[np.uint64(min(median, last)), SCORE], last + 1
+
+
+@inner_kernel
+def compress(bins: Floats, out: Floats) -> int:
+    """Write `bins` to `out` in at most `len(out)` rows, and return how many.
+
+    Three quarters of the groups share the class-balanced mass evenly, which AUC needs. The rest
+    are even in the logarithm of the rank from the top, which average precision needs when
+    positives are rare. A row belongs where its midpoint falls, so a heavy tie keeps a group to
+    itself.
+    """
+    if len(bins) <= len(out):
+        return _copy(bins, out)
+    positives, negatives = _class_totals(bins)
+    ranked = len(out) // 4
+    per_class = (len(out) - ranked - 1) / ((positives > 0) + (negatives > 0))
+    per_positive = per_class / positives if positives > 0 else 0.0
+    per_negative = per_class / negatives if negatives > 0 else 0.0
+    rank = positives + negatives
+    top = max(bins[-1, POS] + bins[-1, NEG], rank * 1e-9)
+    shrink = min(top / rank, 0.5) ** (1 / ranked)
+    mass = pos = neg = 0.0
+    rank_edge, cell, n = rank * shrink, -1, -1
+    for row in range(len(bins)):  # where groups end is hard to predict, so no branch asks
+        heft = bins[row, POS] * per_positive + bins[row, NEG] * per_negative
+        size = bins[row, POS] + bins[row, NEG]
+        before, cell = cell, int(mass + heft / 2)
+        if rank - size / 2 < rank_edge:
+            before = -1
+            while rank_edge > max(rank - size / 2, top / 4):
+                rank_edge *= shrink
+        stays = (cell == before) | (n == len(out) - 1)
+        n += 1 - stays
+        pos, neg = pos * stays + bins[row, POS], neg * stays + bins[row, NEG]
+        group = out[np.uint64(n)]
+        group[SCORE], group[POS], group[NEG] = row, pos, neg
+        mass, rank = mass + heft, rank - size
+    _place_at_medians(bins, out[: n + 1], per_positive, per_negative)
+    return n + 1
+
+
+@inner_kernel
+def add_sums(sums: Floats, other: Floats) -> None:
+    if other[COUNT] == 0:
+        return
+    empty = sums[COUNT] == 0
+    sums[START] = other[START] if empty else min(sums[START], other[START])
+    sums[END] = other[END] if empty else max(sums[END], other[END])
+    for column in range(COUNT + 1):
+        sums[column] += other[column]
+
+
+@inner_kernel
+def clear(sums: Floats) -> None:
+    for column in range(len(sums)):
+        sums[column] = 0.0
+
+
+@inner_kernel
+def absorb(bins: Floats, sums: Floats, more: Floats, more_sums: Floats, scratch: Floats) -> None:
+    """Add one histogram with its sums to another, whose size limit is `len(bins)`."""
+    more = more[: int(more_sums[BINS])]
+    if sums[BINS] > 0:
+        more = scratch[: merge(bins[: int(sums[BINS])], more, scratch)]
+    sums[BINS] = compress(more, bins)
+    add_sums(sums, more_sums)
+
+
+@inner_kernel
+def read_ranks(bins: Floats, sums: Floats) -> None:
+    """Fill in the figures of `sums` that depend on order. Ties get half credit in AUC."""
+    positives, negatives = _class_totals(bins)
+    tp = fp = wins = precision = positive_squares = negative_squares = 0.0
+    for i in range(len(bins) - 1, -1, -1):
+        pos, neg = bins[i, POS], bins[i, NEG]
+        below, above = negatives - fp - neg / 2, tp + pos / 2
+        wins += pos * below
+        positive_squares += pos * below * below
+        negative_squares += neg * above * above
+        tp += pos
+        fp += neg
+        precision += pos * tp / (tp + fp)
+    sums[AP] = min(1.0, precision / positives) if positives > 0 else math.nan
+    pairs = positives * negatives
+    if pairs == 0:
+        sums[AUC] = sums[POSITIVE_SPREAD] = sums[NEGATIVE_SPREAD] = math.nan
+        return
+    auc = sums[AUC] = min(1.0, max(0.0, wins / pairs))
+    sums[POSITIVE_SPREAD] = max(0.0, positive_squares / (pairs * negatives) - auc * auc)
+    sums[NEGATIVE_SPREAD] = max(0.0, negative_squares / (pairs * positives) - auc * auc)
+
+
+@inner_kernel
+def ks_distance(a: Floats, b: Floats) -> float:
+    """The largest gap between two score distributions, whatever the labels."""
+    if len(a) == 0 or len(b) == 0:
+        return math.nan
+    positives, negatives = _class_totals(a)
+    per_a = 1 / (positives + negatives)
+    positives, negatives = _class_totals(b)
+    per_b = 1 / (positives + negatives)
+    j, gap, widest = 0, 0.0, 0.0
+    for i in range(len(a)):  # the gap is widest just before or after a score of `a`
+        passed = 0.0
+        while j < len(b) and b[np.uint64(j), SCORE] < a[i, SCORE]:
+            passed += b[np.uint64(j), POS] + b[np.uint64(j), NEG]
+            j += 1
+        before = gap - passed * per_b
+        gap = before + (a[i, POS] + a[i, NEG]) * per_a
+        if j < len(b) and b[j, SCORE] == a[i, SCORE]:
+            gap -= (b[j, POS] + b[j, NEG]) * per_b
+            j += 1
+        widest = max(widest, abs(before), abs(gap))
+    return min(1.0, widest)

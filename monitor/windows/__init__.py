@@ -1,0 +1,1 @@
+"""Sliding windows, by time and by count."""
