@@ -68,7 +68,7 @@ PLAN = np.dtype(
 )
 
 
-class Ledger(NamedTuple):
+class DetectorArrays(NamedTuple):
     series: NDArray[Any]  # SERIES
     block_bins: Floats  # (series, LEVELS, KEPT, bins, 3)
     block_sums: Floats  # (series, LEVELS, KEPT, WIDTH)

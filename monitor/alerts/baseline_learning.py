@@ -19,7 +19,7 @@ from monitor.alerts.arrays import (
     RISES,
     WAITING,
     WEIGHT,
-    Ledger,
+    DetectorArrays,
 )
 from monitor.alerts.significance import (
     MIN_EVIDENCE,
@@ -49,13 +49,13 @@ WOBBLE_MEMORY = 2000  # pairs of blocks, at each level
 
 
 @inner_kernel
-def set_references(ledger: Ledger, s: int, tests: NDArray[Any]) -> None:
+def set_references(arrays: DetectorArrays, s: int, tests: NDArray[Any]) -> None:
     """Measure the baseline pool, for every metric whose baseline the user did not give."""
-    sums = ledger.pool_sums[s, BASELINE]
-    read_ranks(ledger.pool_bins[s, BASELINE][: int(sums[BINS])], sums)
+    sums = arrays.pool_sums[s, BASELINE]
+    read_ranks(arrays.pool_bins[s, BASELINE][: int(sums[BINS])], sums)
     sums[KS] = 0.0
     for t in range(len(tests)):
-        row = ledger.references[s, t, AGAINST_BASELINE]
+        row = arrays.references[s, t, AGAINST_BASELINE]
         if not math.isinf(row[SIZE]):
             row[POSITIVE_COST] = row[NEGATIVE_COST] = 0.0
             row[SHARE], row[SIZE], row[POSITIVE_COST], row[NEGATIVE_COST] = measure(
@@ -64,24 +64,26 @@ def set_references(ledger: Ledger, s: int, tests: NDArray[Any]) -> None:
 
 
 @inner_kernel
-def arm_if_ready(ledger: Ledger, s: int, tests: NDArray[Any], plan: Any, now: float) -> None:
-    series, sums = ledger.series[s], ledger.pool_sums[s, BASELINE]
+def arm_if_ready(
+    arrays: DetectorArrays, s: int, tests: NDArray[Any], plan: Any, now: float
+) -> None:
+    series, sums = arrays.series[s], arrays.pool_sums[s, BASELINE]
     rarer = min(weigh(sums, 1 << TP | 1 << FN)[1], weigh(sums, 1 << FP | 1 << TN)[1])
     if series["phase"] != GATHERING or rarer < plan["arm_per_class"]:
         return
     if sums[COUNT] < plan["arm_events"] or now < series["begun"] + plan["arm_duration"]:
         return
     series["phase"] = GROWING if plan["final_events"] + plan["final_duration"] > 0 else FINAL
-    set_references(ledger, s, tests)
+    set_references(arrays, s, tests)
 
 
 @inner_kernel
-def _is_suspect(ledger: Ledger, s: int, tests: NDArray[Any]) -> bool:
+def _is_suspect(arrays: DetectorArrays, s: int, tests: NDArray[Any]) -> bool:
     """Keeping the WAITING pool out of the baseline takes less proof than a page does."""
-    sums = ledger.pool_sums[s, WAITING]
-    read_ranks(ledger.pool_bins[s, WAITING][: int(sums[BINS])], sums)
+    sums = arrays.pool_sums[s, WAITING]
+    read_ranks(arrays.pool_bins[s, WAITING][: int(sums[BINS])], sums)
     for t in range(len(tests)):
-        test, reference = tests[t], ledger.references[s, t, AGAINST_BASELINE]
+        test, reference = tests[t], arrays.references[s, t, AGAINST_BASELINE]
         m, n, _, _ = measure(test, sums, reference)
         m0, n0 = reference[SHARE], reference[SIZE]
         if n >= MIN_EVIDENCE and n0 >= MIN_EVIDENCE and not math.isinf(n0):
@@ -92,30 +94,32 @@ def _is_suspect(ledger: Ledger, s: int, tests: NDArray[Any]) -> bool:
 
 
 @inner_kernel
-def learn_step(ledger: Ledger, s: int, tests: NDArray[Any], plan: Any, scratch: Floats) -> None:
+def learn_step(
+    arrays: DetectorArrays, s: int, tests: NDArray[Any], plan: Any, scratch: Floats
+) -> None:
     """Offer the step that was just judged, which is in the OPEN pool, to the baseline."""
-    series, bins, sums = ledger.series[s], ledger.pool_bins[s], ledger.pool_sums[s]
+    series, bins, sums = arrays.series[s], arrays.pool_bins[s], arrays.pool_sums[s]
     if series["phase"] == GATHERING:
         absorb(bins[BASELINE], sums[BASELINE], bins[OPEN], sums[OPEN], scratch)
         series["baseline_steps"] += 1
-        arm_if_ready(ledger, s, tests, plan, sums[BASELINE, END])
+        arm_if_ready(arrays, s, tests, plan, sums[BASELINE, END])
     elif series["phase"] == GROWING:
         absorb(bins[NEWEST][:NEWEST_BINS], sums[NEWEST], bins[OPEN], sums[OPEN], scratch)
         for t in range(len(tests)):
-            verdict = ledger.verdicts[s, t]
+            verdict = arrays.verdicts[s, t]
             if verdict["firing"] and verdict["against"] == AGAINST_BASELINE:
                 clear(sums[WAITING])
                 clear(sums[NEWEST])
         before = sums[BASELINE, COUNT]
         if sums[NEWEST, COUNT] >= GROWTH * before:
-            if not _is_suspect(ledger, s, tests):
+            if not _is_suspect(arrays, s, tests):
                 absorb(bins[BASELINE], sums[BASELINE], bins[WAITING], sums[WAITING], scratch)
             clear(sums[WAITING])
             absorb(bins[WAITING], sums[WAITING], bins[NEWEST], sums[NEWEST], scratch)
             clear(sums[NEWEST])
             events, span = sums[BASELINE, COUNT], sums[BASELINE, END] - sums[BASELINE, START]
             series["baseline_steps"] = int(series["baseline_steps"] * events / before + 0.5)
-            set_references(ledger, s, tests)
+            set_references(arrays, s, tests)
             if events >= plan["final_events"] and span >= plan["final_duration"]:
                 series["phase"] = FINAL
     clear(sums[OPEN])

@@ -1,4 +1,4 @@
-"""`Watch`: the baselines and alert states of a group of series."""
+"""`Detector`: the baselines and alert states of a group of series."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from monitor.alerts.arrays import (
     SERIES,
     VERDICT,
     WAITING,
-    Ledger,
+    DetectorArrays,
 )
 from monitor.alerts.baseline_learning import set_references
 from monitor.alerts.rule import CHANGE, LOOK, scan
@@ -55,7 +55,7 @@ class Change:
     row: int  # the event, of those just added, that ended the span
 
 
-class Watch:
+class Detector:
     def __init__(
         self,
         metrics: Sequence[Metric],
@@ -74,7 +74,7 @@ class Watch:
                 if metric.name in values:
                     self._blank[t, against, :2] = metric.to_share(values[metric.name]), math.inf
         bins = FINE_BLOCK_BINS if any(m.column == AP for m in metrics) else BLOCK_BINS
-        self._ledger = Ledger(
+        self._arrays = DetectorArrays(
             series=np.zeros(capacity, SERIES),
             block_bins=np.zeros((capacity, LEVELS, KEPT, bins, 3)),
             block_sums=np.zeros((capacity, LEVELS, KEPT, WIDTH)),
@@ -88,15 +88,15 @@ class Watch:
         self._scratch = np.empty((2, max(KEPT * bins, 2 * pool_bins), 3))
 
     def add(self, batch: Batch, slot: Ints, clock: Ints, now: int, used: int) -> list[Change]:
-        ledger, count = self._ledger, batch.events.count
+        arrays, count = self._arrays, batch.events.count
         sizes = np.empty(0, np.int64) if count is None else np.rint(count).astype(np.int64)
-        step_of, steps = cut(ledger.series[:used], self.plan, slot, clock, sizes, now)
+        step_of, steps = cut(arrays.series[:used], self.plan, slot, clock, sizes, now)
         if len(steps) == 0:
             return []
         # A baseline of a stated length is held to the same accuracy as a window.
         is_stated = self.plan["final_events"] + self.plan["final_duration"] == 0
-        is_fine = is_stated and ledger.series["phase"][0] == GATHERING
-        size = ledger.pool_bins.shape[2] if is_fine else ledger.block_bins.shape[3]
+        is_fine = is_stated and arrays.series["phase"][0] == GATHERING
+        size = arrays.pool_bins.shape[2] if is_fine else arrays.block_bins.shape[3]
         counts = batch.count(step_of, len(steps), size)
         look = np.zeros(1, LOOK)[0]
         changes = np.zeros(len(self._tests), CHANGE)
@@ -105,7 +105,7 @@ class Watch:
         while done < len(steps):
             rest = counts.between(done, len(steps))
             taken, changed = scan(
-                ledger, self._tests, self.plan, steps[done:], rest.sums, rest.bins,
+                arrays, self._tests, self.plan, steps[done:], rest.sums, rest.bins,
                 look, self._scratch, changes, spans,
             )  # fmt: skip
             done += taken
@@ -121,7 +121,7 @@ class Watch:
                         reference=metric.from_share(float(change["reference"])),
                         depth=metric.from_share(float(change["depth"])),
                         sums=sums.copy(),
-                        baseline_sums=ledger.pool_sums[s, BASELINE].copy(),
+                        baseline_sums=arrays.pool_sums[s, BASELINE].copy(),
                         row=row,
                     )
                 )
@@ -129,18 +129,18 @@ class Watch:
 
     def depth(self, slot: int, name: str) -> float | None:
         """The worst value of a metric's alert; None unless it is firing."""
-        for metric, verdict in zip(self.metrics, self._ledger.verdicts[slot], strict=True):
+        for metric, verdict in zip(self.metrics, self._arrays.verdicts[slot], strict=True):
             if metric.name == name and verdict["firing"]:
                 return float(metric.from_share(verdict["depth"]))
         return None
 
     def phases(self, used: int) -> Ints:
-        phases: Ints = self._ledger.series["phase"][:used].copy()
+        phases: Ints = self._arrays.series["phase"][:used].copy()
         return phases
 
     def baselines(self, used: int) -> Counts:
         """What each series has learned so far, armed or not, ranked."""
-        sums = self._ledger.pool_sums[:used, BASELINE, : END + 1]
+        sums = self._arrays.pool_sums[:used, BASELINE, : END + 1]
         if not np.array_equal(sums, self._baselines.sums[:, : END + 1]):
             self._baselines = self._pool(BASELINE, slice(used)).ranked()
         return self._baselines
@@ -152,34 +152,34 @@ class Watch:
 
     def since(self, slot: int, start: float) -> Counts:
         """About the events from time `start` on, as closely as whole blocks allow."""
-        steps, ledger = int(self._ledger.series["steps"][slot]), self._ledger
+        steps, arrays = int(self._arrays.series["steps"][slot]), self._arrays
         total, covered = self._pool(OPEN, slice(slot, slot + 1)), steps
         for level in range(LEVELS):
             newest = steps >> level
             oldest = max(0, newest - KEPT)
             oldest += oldest % 2  # stop where a block of the next level ends
             for number in reversed(range(oldest, covered >> level)):
-                sums = ledger.block_sums[slot, level, number % KEPT]
+                sums = arrays.block_sums[slot, level, number % KEPT]
                 if sums[START] + sums[END] < 2 * start:
                     return total
-                bins = ledger.block_bins[slot, level, number % KEPT, : int(sums[BINS])]
+                bins = arrays.block_bins[slot, level, number % KEPT, : int(sums[BINS])]
                 total = total.merge(Counts(sums[None].copy(), bins))
             covered = min(covered, oldest << level)
         return total
 
     def set_baseline(self, slot: int, counts: Counts) -> None:
-        sums = self._ledger.pool_sums[slot, BASELINE]
+        sums = self._arrays.pool_sums[slot, BASELINE]
         sums[:] = counts.sums[0]
-        sums[BINS] = compress(counts.bins, self._ledger.pool_bins[slot, BASELINE])
-        series = self._ledger.series[slot]
+        sums[BINS] = compress(counts.bins, self._arrays.pool_bins[slot, BASELINE])
+        series = self._arrays.series[slot]
         series["phase"], series["baseline_steps"] = FINAL, counts.sums[0, COUNT] // STEP_EVENTS
-        set_references(self._ledger, slot, self._tests)
+        set_references(self._arrays, slot, self._tests)
 
     def forget_baseline(self, slot: int) -> None:
         """Start learning again, from the next event."""
-        ledger = self._ledger
-        ledger.pool_sums[slot], ledger.references[slot] = 0, self._blank
-        series = ledger.series[slot]
+        arrays = self._arrays
+        arrays.pool_sums[slot], arrays.references[slot] = 0, self._blank
+        series = arrays.series[slot]
         series["phase"] = GATHERING
         series["gathered"] = series["open_events"] = series["baseline_steps"] = 0
         self.restart(slot, [metric.name for metric in self.metrics])
@@ -188,19 +188,19 @@ class Watch:
         """End these metrics' alerts, and leave all steps so far out of their scans."""
         for t, metric in enumerate(self.metrics):
             if metric.name in names:
-                verdict = self._ledger.verdicts[slot, t]
-                verdict["firing"], verdict["since"] = 0, self._ledger.series["steps"][slot]
+                verdict = self._arrays.verdicts[slot, t]
+                verdict["firing"], verdict["since"] = 0, self._arrays.series["steps"][slot]
 
     def clear(self, slot: int) -> None:
-        ledger = self._ledger
-        ledger.series[slot] = ledger.block_sums[slot] = ledger.wobble[slot] = 0
+        arrays = self._arrays
+        arrays.series[slot] = arrays.block_sums[slot] = arrays.wobble[slot] = 0
         self.forget_baseline(slot)
 
     def move_threshold(self, threshold: float, used: int) -> None:
         """Read the baselines off their histograms again, and forget steps counted the old way."""
-        ledger = self._ledger
+        arrays = self._arrays
         for pool in (OPEN, BASELINE, WAITING, NEWEST):
-            ledger.pool_sums[:used, pool] = (
+            arrays.pool_sums[:used, pool] = (
                 self._pool(pool, slice(used)).at_threshold(threshold).sums
             )
         for slot in range(used):
@@ -208,33 +208,33 @@ class Watch:
         self._set_references(used)
 
     def snapshot(self, used: int) -> Snapshot:
-        saved = {name: getattr(self._ledger, name)[:used] for name in _SAVED_WHOLE}
+        saved = {name: getattr(self._arrays, name)[:used] for name in _SAVED_WHOLE}
         for t, metric in enumerate(self.metrics):
             for name in _SAVED_BY_METRIC:
-                saved[f"{metric.name}/{name}"] = getattr(self._ledger, name)[:used, t].copy()
+                saved[f"{metric.name}/{name}"] = getattr(self._arrays, name)[:used, t].copy()
         return saved
 
     def restore(self, saved: Snapshot) -> None:
-        ledger, used = self._ledger, len(saved["series"])
-        same_blocks = saved["block_bins"].shape[1:] == ledger.block_bins.shape[1:]
+        arrays, used = self._arrays, len(saved["series"])
+        same_blocks = saved["block_bins"].shape[1:] == arrays.block_bins.shape[1:]
         levels = int(saved["series"]["steps"].max(initial=0)).bit_length()
         for name in _SAVED_WHOLE:
             if not name.startswith("block"):
-                getattr(ledger, name)[:used] = saved[name]
+                getattr(arrays, name)[:used] = saved[name]
             elif same_blocks:  # levels not yet reached stay untouched, and so take no memory
-                getattr(ledger, name)[:used, :levels] = saved[name][:, :levels]
+                getattr(arrays, name)[:used, :levels] = saved[name][:, :levels]
         for t, metric in enumerate(self.metrics):
-            verdicts = ledger.verdicts[:used, t]
+            verdicts = arrays.verdicts[:used, t]
             if f"{metric.name}/verdicts" in saved:
                 verdicts[:] = saved[f"{metric.name}/verdicts"]
-                ledger.wobble[:used, t] = saved[f"{metric.name}/wobble"]
+                arrays.wobble[:used, t] = saved[f"{metric.name}/wobble"]
                 # An alert ends if the user changed the limit that it fired against.
                 was = saved[f"{metric.name}/references"][np.arange(used), verdicts["against"]]
                 now = self._blank[t, verdicts["against"]]
                 is_given = np.isinf(was[:, SIZE]) | np.isinf(now[:, SIZE])
                 verdicts["firing"][is_given & (was[:, SHARE] != now[:, SHARE])] = 0
             if not same_blocks or f"{metric.name}/verdicts" not in saved:
-                verdicts["since"] = ledger.series["steps"][:used]
+                verdicts["since"] = arrays.series["steps"][:used]
         self._set_references(used)
 
     @staticmethod
@@ -247,8 +247,8 @@ class Watch:
 
     def _set_references(self, used: int) -> None:
         for slot in np.flatnonzero(self.phases(used) != GATHERING).tolist():
-            set_references(self._ledger, slot, self._tests)
+            set_references(self._arrays, slot, self._tests)
 
     def _pool(self, pool: int, slots: slice) -> Counts:
-        sums, bins = self._ledger.pool_sums[slots, pool], self._ledger.pool_bins[slots, pool]
+        sums, bins = self._arrays.pool_sums[slots, pool], self._arrays.pool_bins[slots, pool]
         return Counts(sums.copy(), bins[np.arange(bins.shape[1]) < sums[:, BINS, None]])

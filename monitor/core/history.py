@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as xxh3
 
 from monitor.core.report import Report
-from monitor.core.series import TrackReport
+from monitor.core.series import SeriesReport
 from monitor.events import DAY, HOUR, SECOND, Floats, Ints, Snapshot, nested, part_of
 from monitor.segments.slots import Segment
 from monitor.settings import MonitorSettings
@@ -91,7 +91,7 @@ class History:
             for level, tier in enumerate(tiers):
                 tier.restore(part_of(saved, f"{name}/{level}"))
 
-    def _offer(self, name: str, time: int, report: Report, track: TrackReport) -> None:
+    def _offer(self, name: str, time: int, report: Report, track: SeriesReport) -> None:
         due = [tier for tier in self._tracks[name] if time and tier.wants(time)]
         if not due:
             return

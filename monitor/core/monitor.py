@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from monitor.alerts.alert import Alert, Changes, Shortfall, shortfalls
 from monitor.alerts.arrays import GATHERING
 from monitor.alerts.baseline import Baseline, plan_learning
-from monitor.alerts.detector import Watch
+from monitor.alerts.detector import Detector
 from monitor.core.report import NO_DATA, Report, State
-from monitor.core.segment_series import SegmentTrack
-from monitor.core.series import Track, TrackReport
+from monitor.core.segment_series import SegmentSeries
+from monitor.core.series import SeriesGroup, SeriesReport
 from monitor.core.settings_change import carry, meaning
 from monitor.events import HOUR, POSITIVE, Events, Ints, Snapshot, nested, part_of
 from monitor.settings import MonitorSettings
@@ -22,7 +22,7 @@ from monitor.stats.comparison import Comparison, compare_segments, paired
 from monitor.stats.counts import Batch, Counts
 from monitor.stats.estimate import calibrate, estimate
 from monitor.stats.metrics import DRIFT_SIGNALS, METRICS
-from monitor.windows.count_window import CountWindows, Ring
+from monitor.windows.count_window import CountWindows, RecentEvents
 
 BATCH = 1 << 17  # events counted at a time: enough to repay the Python, few enough for the cache
 BASELINE_BINS, SEGMENT_BASELINE_BINS = 1024, 256
@@ -32,13 +32,13 @@ USUAL_GAPS = 20  # by default, a silence shorter than this many average gaps is 
 
 
 class Monitor:
-    count_windows: type[CountWindows] = Ring
+    count_windows: type[CountWindows] = RecentEvents
 
     def __init__(self, settings: MonitorSettings, baseline: Baseline | None = None) -> None:
         self.settings = settings
         self._file = baseline = baseline and baseline.at_threshold(settings.threshold)
-        self._predictions = Track(settings, _drift_watch(settings), self.count_windows)
-        self._overall = Track(
+        self._predictions = SeriesGroup(settings, _drift_watch(settings), self.count_windows)
+        self._overall = SeriesGroup(
             settings, _quality_watch(settings, for_segments=False), self.count_windows
         )
         self._tracks = {"predictions": self._predictions, "overall": self._overall}
@@ -46,7 +46,7 @@ class Monitor:
         if settings.segment_by:
             given = baseline.segments if baseline else {}
             watch = _quality_watch(settings, for_segments=True)
-            self._tracks["segments"] = self._segments = SegmentTrack(
+            self._tracks["segments"] = self._segments = SegmentSeries(
                 settings, watch, self.count_windows, given
             )
         self._use_file()
@@ -153,7 +153,7 @@ class Monitor:
         self._labelled_seen.update(saved.get("labelled_seen", {}))
         self._idle = saved["idle"] if "overall/clock" in saved else 0
         if carried.new_baseline:
-            self._previous = Watch.saved_baseline(part_of(snapshot, "overall/watch"))
+            self._previous = Detector.saved_baseline(part_of(snapshot, "overall/watch"))
         if self._previous is None and "previous/sums" in saved:
             self._previous = Counts.restored(saved, "previous")
         if self._previous and carried.new_threshold:
@@ -207,7 +207,7 @@ class Monitor:
         return changes
 
     def _add_to_segments(
-        self, segments: SegmentTrack, batch: Batch, clock: Ints, overall: Changes
+        self, segments: SegmentSeries, batch: Batch, clock: Ints, overall: Changes
     ) -> Changes:
         """Stop at each event where an overall alert fired, so that it can name the worst."""
         changes, done = [], 0
@@ -231,7 +231,7 @@ class Monitor:
         return alert
 
     def _estimates(
-        self, predictions: TrackReport, baseline: Counts
+        self, predictions: SeriesReport, baseline: Counts
     ) -> tuple[dict[str, Counts], list[Shortfall]]:
         calibration, threshold = calibrate(baseline.bins), self.settings.threshold
         estimated = {w: estimate(c, calibration, threshold) for w, c in predictions.windows.items()}
@@ -274,7 +274,7 @@ class Monitor:
         return clock + self._idle - last >= limit
 
 
-def _quality_watch(settings: MonitorSettings, *, for_segments: bool) -> Watch:
+def _quality_watch(settings: MonitorSettings, *, for_segments: bool) -> Detector:
     alerts = settings.alerts
     metrics = [
         dataclasses.replace(
@@ -286,11 +286,11 @@ def _quality_watch(settings: MonitorSettings, *, for_segments: bool) -> Watch:
     ]
     given = {name: math.nan for name in alerts.floor if name not in alerts.metrics}
     if for_segments:
-        watch = Watch(
+        watch = Detector(
             metrics, settings.max_segments + 1, SEGMENT_BASELINE_BINS, given, alerts.floor
         )
     else:
-        watch = Watch(metrics, 1, BASELINE_BINS, settings.baseline.values | given, alerts.floor)
+        watch = Detector(metrics, 1, BASELINE_BINS, settings.baseline.values | given, alerts.floor)
     plan_learning(watch.plan, settings.baseline.learn, exactly=not for_segments, labelled=True)
     # Half of the budget goes to the overall series and half to the segments.
     share = (1 - DRIFT_BUDGET) / (2 if settings.segment_by else 1)
@@ -299,8 +299,8 @@ def _quality_watch(settings: MonitorSettings, *, for_segments: bool) -> Watch:
     return watch
 
 
-def _drift_watch(settings: MonitorSettings) -> Watch:
-    watch = Watch(list(DRIFT_SIGNALS.values()), 1, BASELINE_BINS, {}, {})
+def _drift_watch(settings: MonitorSettings) -> Detector:
+    watch = Detector(list(DRIFT_SIGNALS.values()), 1, BASELINE_BINS, {}, {})
     plan_learning(watch.plan, settings.baseline.learn, exactly=True, labelled=False)
     watch.plan["first_level"] = DRIFT_LEVEL
     tests = 2 * len(DRIFT_SIGNALS)  # a move either way counts

@@ -9,7 +9,7 @@ import numpy as np
 from monitor.alerts.alert import Alert, Shortfall
 from monitor.alerts.arrays import GATHERING
 from monitor.alerts.baseline import Baseline
-from monitor.core.series import Learning, TrackReport
+from monitor.core.series import Learning, SeriesReport
 from monitor.events import Floats
 from monitor.segments.slots import Segment
 from monitor.settings import MonitorSettings
@@ -52,9 +52,9 @@ class Report:
     idle: int  # how long there has been nothing to read since
     counters: Mapping[str, int]  # "events", "labelled", "late", "filtered", "overflowed"
     rejected: Mapping[str, int]  # by reason
-    overall: TrackReport
-    predictions: TrackReport  # labelled or not
-    segments: TrackReport | None
+    overall: SeriesReport
+    predictions: SeriesReport  # labelled or not
+    segments: SeriesReport | None
     slots: Mapping[Segment, int]  # the segments in view, and their series in `segments`
     learning: Learning
     firing: Sequence[Alert]
@@ -67,7 +67,7 @@ class Report:
     estimate_warnings: Sequence[Shortfall]
     labels: LabelReport | None = None
 
-    def track_for(self, metric: Metric) -> TrackReport:
+    def track_for(self, metric: Metric) -> SeriesReport:
         return self.predictions if metric.name == "flag_rate" else self.overall
 
     def value(self, metric: Metric, window: str) -> float:

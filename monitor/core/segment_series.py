@@ -1,4 +1,4 @@
-"""`SegmentTrack`: a track with one series for each segment."""
+"""`SegmentSeries`: a track with one series for each segment."""
 
 from collections.abc import Mapping
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from monitor.alerts.alert import Alert, Changes, Shortfall, shortfalls
 from monitor.alerts.arrays import FINAL, GATHERING
-from monitor.alerts.detector import Watch
+from monitor.alerts.detector import Detector
 from monitor.alerts.significance import shortfall
-from monitor.core.series import Track, TrackReport
+from monitor.core.series import SeriesGroup, SeriesReport
 from monitor.events import Ints, Snapshot, nested, part_of
 from monitor.segments.slots import Segment, Slots
 from monitor.settings import MonitorSettings
@@ -19,11 +19,11 @@ WORST_SEGMENTS = 3
 SETTLED_EVENTS = 10_000  # a segment that first appears after this many is a newcomer
 
 
-class SegmentTrack(Track):
+class SegmentSeries(SeriesGroup):
     def __init__(
         self,
         settings: MonitorSettings,
-        watch: Watch,
+        watch: Detector,
         count_windows: type[CountWindows],
         given: Mapping[Segment, Counts],
     ) -> None:
@@ -67,7 +67,7 @@ class SegmentTrack(Track):
         ranked.sort(key=lambda item: -item[0])
         return tuple(item[1] for item in ranked[:WORST_SEGMENTS])
 
-    def newcomers_below(self, report: TrackReport, overall: Counts) -> list[Shortfall]:
+    def newcomers_below(self, report: SeriesReport, overall: Counts) -> list[Shortfall]:
         """A new model version would learn its own bad baseline, so it is held to the overall."""
         is_new = self._newcomer[: len(self.keys)] & (report.phases != FINAL)
         slots = {segment: slot for segment, slot in self.slots.shown().items() if is_new[slot]}

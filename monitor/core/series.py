@@ -1,4 +1,4 @@
-"""`Track`: the clock, windows, baselines and alerts of a group of series."""
+"""`SeriesGroup`: the clock, windows, baselines and alerts of a group of series."""
 
 import math
 from collections import deque
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from monitor.alerts.alert import Alert, Changes, Ending, fire
 from monitor.alerts.arrays import FINAL, GATHERING
-from monitor.alerts.detector import Change, Watch
+from monitor.alerts.detector import Change, Detector
 from monitor.alerts.significance import detectable_drop
 from monitor.events import Events, Floats, Ints, Snapshot, nested, part_of
 from monitor.segments.slots import Segment
@@ -27,7 +27,7 @@ NO_EVENTS = Events(np.empty(0), np.empty(0, np.int8), np.empty(0, np.int64))
 
 
 @dataclass(frozen=True)
-class TrackReport:
+class SeriesReport:
     """Ranked counts, with one series for each slot in use."""
 
     windows: Mapping[str, Counts]
@@ -54,13 +54,13 @@ class Learning:
     detectable: Mapping[str, float]  # by alert metric: the smallest drop that it can show
 
 
-class Track:
+class SeriesGroup:
     """As it stands, of one series: the whole monitor."""
 
     def __init__(
         self,
         settings: MonitorSettings,
-        watch: Watch,
+        watch: Detector,
         count_windows: type[CountWindows],
         capacity: int = 1,
     ) -> None:
@@ -123,7 +123,7 @@ class Track:
             if (known.key, known.fired_at) == (alert.key, alert.fired_at):
                 self._firing[place] = alert
 
-    def report(self, idle: int) -> TrackReport:
+    def report(self, idle: int) -> SeriesReport:
         used = len(self.keys)
         windows = {
             str(span): self._ring.counts(span.events, used)
@@ -132,7 +132,7 @@ class Track:
             for span in self._settings.windows
         }
         baselines = self.watch.baselines(used)
-        return TrackReport(windows, baselines, self.watch.phases(used), self.watch.given)
+        return SeriesReport(windows, baselines, self.watch.phases(used), self.watch.given)
 
     def learning(self) -> Learning:
         phase, plan = self.watch.phases(1)[0], self.watch.plan

@@ -1,4 +1,4 @@
-"""`Journal`: what the log says about one monitor. It tells each thing once, or now and then."""
+"""`MonitorLog`: what the log says about one monitor. It tells each thing once, or now and then."""
 
 import logging
 import math
@@ -28,7 +28,7 @@ SILENCES = {
 }
 
 
-class Journal:
+class MonitorLog:
     def __init__(self, settings: MonitorSettings) -> None:
         self._settings = settings
         self._said_at: dict[str, float] = {}

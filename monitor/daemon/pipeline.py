@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from monitor.config.schema import Config
 from monitor.daemon.feed import Feed, saved_position
-from monitor.daemon.running_monitor import Station
+from monitor.daemon.running_monitor import RunningMonitor
 from monitor.decode.table import Table
 from monitor.decode.topic import TopicDecoder, topic_decoders
 from monitor.events import SECOND
@@ -146,10 +146,10 @@ class Pipeline:
     def _make_decoders(self) -> dict[str, TopicDecoder]:
         return topic_decoders(self.config)
 
-    def _make_station(self, settings: MonitorSettings) -> Station:
+    def _make_station(self, settings: MonitorSettings) -> RunningMonitor:
         decoder = self._decoders[settings.topic]
         if settings.labels is None:
-            return Station(settings, decoder)
-        from monitor.daemon.running_join import JoinedStation  # its kernels take time to load
+            return RunningMonitor(settings, decoder)
+        from monitor.daemon.running_join import RunningJoin  # its kernels take time to load
 
-        return JoinedStation(settings, decoder, self._decoders[settings.labels.topic])
+        return RunningJoin(settings, decoder, self._decoders[settings.labels.topic])

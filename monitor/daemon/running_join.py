@@ -1,4 +1,4 @@
-"""`JoinedStation`: a station whose monitor also reads a topic of labels."""
+"""`RunningJoin`: a station whose monitor also reads a topic of labels."""
 
 import dataclasses
 import logging
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from monitor.core.monitor import Monitor
 from monitor.core.report import Report
-from monitor.daemon.running_monitor import Station
+from monitor.daemon.running_monitor import RunningMonitor
 from monitor.decode.hints import as_labels
 from monitor.decode.selection import select_labels
 from monitor.decode.table import Table
@@ -20,7 +20,7 @@ from monitor.state.store import Store
 PROVISIONAL_SHARE = 0.03  # of the time, that rebuilding the provisional figures may take
 
 
-class JoinedStation(Station):
+class RunningJoin(RunningMonitor):
     _monitor: JoinedMonitor
 
     def __init__(
@@ -58,7 +58,7 @@ class JoinedStation(Station):
         status = super().status(in_backlog)
         suspicion = None if in_backlog else self._suspect_producers(status.report)
         if suspicion and suspicion != self._suspicion:
-            self._journal.say(logging.WARNING, suspicion)
+            self._log.say(logging.WARNING, suspicion)
         self._suspicion = suspicion
         problems = {**status.problems, "labels_missing": suspicion}
         return dataclasses.replace(status, problems=problems)
@@ -88,7 +88,7 @@ class JoinedStation(Station):
         now = time.time_ns() // 1000
         self._tell(self._monitor.advance(False, self._labels_watermark, now))
         for period in self._monitor.take_lost():
-            self._journal.say(logging.WARNING, explain_lost(period))
+            self._log.say(logging.WARNING, explain_lost(period))
 
     def _make_monitor(self, store: Store) -> Monitor:
         return JoinedMonitor(self.settings, self._baseline, store)

@@ -1,4 +1,4 @@
-"""`Station`: one monitor at work in the daemon. It takes tables, and gives a status."""
+"""`RunningMonitor`: one monitor at work in the daemon. It takes tables, and gives a status."""
 
 import dataclasses
 import logging
@@ -12,7 +12,7 @@ from monitor.alerts.alert import Changes
 from monitor.core.history import History
 from monitor.core.monitor import Monitor
 from monitor.core.report import learned_baseline
-from monitor.daemon.monitor_log import Journal
+from monitor.daemon.monitor_log import MonitorLog
 from monitor.daemon.problems import Recent, find_problems
 from monitor.decode.hints import negative_values, several_negatives
 from monitor.decode.selection import Selection, select, wanted
@@ -27,7 +27,7 @@ from monitor.state.store import Store
 SAMPLE_ROWS = 1000
 
 
-class Station:
+class RunningMonitor:
     def __init__(self, settings: MonitorSettings, decoder: TopicDecoder) -> None:
         """Raises `InputError` for a bad baseline file."""
         self.settings = settings
@@ -35,7 +35,7 @@ class Station:
         self._baseline = load_baseline(settings)
         self._history = History(settings)
         self._decoder = decoder
-        self._journal = Journal(settings)
+        self._log = MonitorLog(settings)
         self._section = f"monitor/{settings.name}"
         self._sample: Table | None = None
         self._why_rejected: dict[str, str] = {}
@@ -49,17 +49,17 @@ class Station:
         if saved := store.load(self._section):
             self._history.restore(part_of(saved, "history"))
             for note in self._monitor.restore(saved):
-                self._journal.say(logging.WARNING, note)
+                self._log.say(logging.WARNING, note)
         elif topic_was_read:
             note = f"it is new, so it starts where topic {self.topics[0]} has been read to"
-            self._journal.say(logging.INFO, note)
+            self._log.say(logging.INFO, note)
         del saved  # the report needs its memory
         self._report = report = self._monitor.report()
         self._recent = Recent(report)
         self._restored = {(alert.key, alert.fired_at) for alert in report.firing}
         self._restored_silences = {name for name, is_on in report.silences.items() if is_on}
         for alert in report.firing:
-            self._journal.alert(alert)
+            self._log.alert(alert)
 
     def take(self, topic: str, table: Table) -> None:
         if topic == self.topics[0]:
@@ -104,10 +104,10 @@ class Station:
         elif self._is_withholding:
             self._is_withholding = False
             for alert in new:
-                self._journal.alert(alert)
+                self._log.alert(alert)
         recent, names = self._recent.update(report), self._decoder.field_names
         problems = find_problems(report, recent, self._sample, self._why_rejected, names)
-        self._journal.review(report, problems)
+        self._log.review(report, problems)
         self._history.record(report)
         return MonitorStatus(report, self._history.timeline(), problems)
 
@@ -129,7 +129,7 @@ class Station:
     def _tell(self, changes: Changes) -> None:
         for _, alert in changes:
             is_new = (alert.key, alert.fired_at) not in self._restored
-            self._journal.alert(alert, in_backlog=self._is_withholding and is_new)
+            self._log.alert(alert, in_backlog=self._is_withholding and is_new)
 
     def _log_faults(
         self,
@@ -143,9 +143,9 @@ class Station:
             return self._why_rejected[reason]
 
         for reason, rows in selection.rejected.items():
-            self._journal.rejected(decoder.topic, reason, len(rows), partial(explain, reason, rows))
+            self._log.rejected(decoder.topic, reason, len(rows), partial(explain, reason, rows))
         if settings.positive_label is not None and len(self._negative_values) < 2:
             labels = table.columns[Key("label", settings.fields.label)][selection.rows]
             self._negative_values |= negative_values(settings, labels[-SAMPLE_ROWS:])
             if warning := several_negatives(list(self._negative_values.values())):
-                self._journal.say(logging.WARNING, warning)
+                self._log.say(logging.WARNING, warning)

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from monitor.core.report import Report
-from monitor.core.series import TrackReport
+from monitor.core.series import SeriesReport
 from monitor.segments.slots import Segment
 from monitor.stats.metrics import METRICS
 
@@ -33,7 +33,7 @@ def panel(report: Report, decayed: bool) -> RenderableType:
         "Last 10,000", *(f"{m.title} (baseline)" for m in SHOWN), box=None, padding=(0, 2)
     )
     firing = {alert.key for alert in report.firing}
-    rows: list[tuple[Segment, TrackReport, int]] = [((), report.overall, 0)]
+    rows: list[tuple[Segment, SeriesReport, int]] = [((), report.overall, 0)]
     if report.segments:
         rows += [(key, report.segments, slot) for key, slot in sorted(report.slots.items())]
     for key, track, slot in rows:

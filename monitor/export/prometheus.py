@@ -8,7 +8,7 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
 from monitor.core.report import STATES, Report
-from monitor.core.series import TrackReport
+from monitor.core.series import SeriesReport
 from monitor.events import SECOND
 from monitor.export.families import Families, Labels
 from monitor.export.join_metrics import add_estimates, add_join
@@ -114,7 +114,7 @@ def _metric(
     out: Families,
     prefix: str,
     metric: Metric,
-    track: TrackReport,
+    track: SeriesReport,
     series: Mapping[int, Labels],
     with_interval: bool,
 ) -> None:
@@ -133,7 +133,7 @@ def _metric(
 
 
 def _confusion(
-    out: Families, prefix: str, track: TrackReport, series: Mapping[int, Labels]
+    out: Families, prefix: str, track: SeriesReport, series: Mapping[int, Labels]
 ) -> None:
     samples = (
         ({**own, "window": window, "outcome": outcome}, counts.sums[slot, cell])
@@ -188,7 +188,7 @@ def _comparisons(out: Families, report: Report, own: Labels) -> None:
                 out.gauge(f"{name}_difference_{end}", help, labels, bound)
 
 
-def _segments(out: Families, report: Report, track: TrackReport, own: Labels) -> None:
+def _segments(out: Families, report: Report, track: SeriesReport, own: Labels) -> None:
     settings = report.settings
     names = settings.segment_labels
     labels = {key: {**own, **dict(zip(names, key, strict=True))} for key in report.slots}

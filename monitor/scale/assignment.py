@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from monitor.config.schema import Config, KafkaSettings
 from monitor.core.monitor import BATCH
 from monitor.daemon.feed import Feed
-from monitor.daemon.monitor_log import Journal
+from monitor.daemon.monitor_log import MonitorLog
 from monitor.decode.selection import select
 from monitor.decode.table import Table
 from monitor.decode.topic import TopicDecoder
@@ -43,8 +43,8 @@ def _reader(kafka: KafkaSettings, topics: list[str], assignment: Assignment) -> 
 class _Tally:
     """One monitor's counts since the last transaction."""
 
-    def __init__(self, settings: MonitorSettings, journal: Journal) -> None:
-        self.settings, self._journal = settings, journal
+    def __init__(self, settings: MonitorSettings, journal: MonitorLog) -> None:
+        self.settings, self._log = settings, journal
         self.parts: list[Events] = []
         self._fingerprint = fingerprint(settings)
         self._filtered = 0
@@ -54,7 +54,7 @@ class _Tally:
         selection = select(self.settings, table)
         for reason, rows in selection.rejected.items():
             explain = partial(decoder.explain, reason, self.settings, table, rows)
-            self._journal.rejected(decoder.topic, reason, len(rows), explain)
+            self._log.rejected(decoder.topic, reason, len(rows), explain)
         self._filtered += selection.filtered
         self._rejected.update(selection.rejected_counts)
         if len(selection.events):
@@ -74,7 +74,7 @@ class Share:
         self,
         config: Config,
         decoders: Mapping[str, TopicDecoder],
-        journals: Mapping[str, Journal],
+        journals: Mapping[str, MonitorLog],
         assignment: Assignment,
         before: "Share | None" = None,
     ) -> None:

@@ -11,7 +11,7 @@ from monitor.alerts.baseline import BASELINE_KEYS
 from monitor.config.schema import Config
 from monitor.core.monitor import BATCH, Monitor
 from monitor.daemon.pipeline import LONGEST_WITHHOLDING, Pipeline
-from monitor.daemon.running_monitor import Station
+from monitor.daemon.running_monitor import RunningMonitor
 from monitor.decode.records import Records
 from monitor.decode.table import RECORD_TIME, Key, Table
 from monitor.decode.topic import OFFSET, PARTITION, TopicDecoder
@@ -58,7 +58,7 @@ class _Messages(TopicDecoder):
         return []
 
 
-class SummaryStation(Station):
+class RunningFromSummaries(RunningMonitor):
     def __init__(self, settings: MonitorSettings, decoder: TopicDecoder) -> None:
         super().__init__(settings, decoder)
         self.merger = Merger()
@@ -75,7 +75,7 @@ class SummaryStation(Station):
         if saved and (dropped := self.merger.restore(saved, self._fingerprint)):
             self._refuse(dropped)
         if not saved and any(k.startswith(BASELINE_KEYS) for k in store.keys(self._single_section)):
-            self._journal.say(
+            self._log.say(
                 logging.WARNING,
                 "the exporter starts afresh, and leaves the single daemon's state as it is. To "
                 "keep its baseline, give baseline.file the output of `scorewatch export-baseline`",
@@ -100,7 +100,7 @@ class SummaryStation(Station):
         elif (silence := self._find_silence()) != self._silence:
             self._silence = silence
             level = logging.WARNING if silence else logging.INFO
-            self._journal.say(level, silence or "workers report on every partition again")
+            self._log.say(level, silence or "workers report on every partition again")
         is_waiting = self.merger.is_holding or (self.merger.is_behind and not self._silence)
         super().tick({} if is_waiting else caught_up_for)
 
@@ -125,7 +125,7 @@ class SummaryStation(Station):
     def _refuse(self, records: int) -> None:
         if records:
             self._why_rejected[OTHER_SETTINGS] = _WHY_REFUSED
-            self._journal.rejected(self.topics[0], OTHER_SETTINGS, records, lambda: _WHY_REFUSED)
+            self._log.rejected(self.topics[0], OTHER_SETTINGS, records, lambda: _WHY_REFUSED)
             self._monitor.skip(0, {OTHER_SETTINGS: records})
 
     def _find_silence(self) -> str | None:
@@ -143,7 +143,7 @@ class SummaryStation(Station):
 
 class ExporterPipeline(Pipeline):
     def __init__(self, config: Config) -> None:
-        self._by_name: dict[str, SummaryStation] = {}
+        self._by_name: dict[str, RunningFromSummaries] = {}
         self._warned: dict[str, float] = {}
         super().__init__(config)
 
@@ -189,7 +189,7 @@ class ExporterPipeline(Pipeline):
         topic = self.config.kafka.summary_topic
         return {topic: _Messages(topic)}
 
-    def _make_station(self, settings: MonitorSettings) -> Station:
+    def _make_station(self, settings: MonitorSettings) -> RunningMonitor:
         decoder = self._decoders[self.config.kafka.summary_topic]
-        station = self._by_name[settings.name] = SummaryStation(settings, decoder)
+        station = self._by_name[settings.name] = RunningFromSummaries(settings, decoder)
         return station

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from monitor.config.schema import Config
 from monitor.daemon.daemon import POLL, STUCK_AFTER
 from monitor.daemon.memory import map_large_arrays
-from monitor.daemon.monitor_log import Journal
+from monitor.daemon.monitor_log import MonitorLog
 from monitor.daemon.precompile import warm_up
 from monitor.decode.topic import topic_decoders
 from monitor.errors import InputError
@@ -106,7 +106,7 @@ class Worker(Collector):
     def _configure(self, config: Config) -> None:
         client_options(config.kafka)
         self._decoders, self._config = topic_decoders(config), config
-        self._journals = {settings.name: Journal(settings) for settings in config.monitors}
+        self._journals = {settings.name: MonitorLog(settings) for settings in config.monitors}
 
     def _loop(self) -> None:
         due, is_last = 0.0, False

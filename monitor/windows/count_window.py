@@ -32,7 +32,7 @@ class CountWindows(Protocol):
         """`saved` may be from another length or threshold."""
 
 
-class Ring:
+class RecentEvents:
     """The last `length` events of each series, unsummarised."""
 
     def __init__(self, length: int, capacity: int, threshold: float) -> None:

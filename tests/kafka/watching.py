@@ -13,7 +13,7 @@ def numbered(start, stop, size=0):
     return [b"%d" % number + b" " * size for number in range(start, stop)]
 
 
-class Watch:
+class Detector:
     def __init__(self, broker, topics=("t",), saved=None, client=None, **kafka):
         settings = KafkaSettings(broker.address, client=broker.client | (client or {}), **kafka)
         self.reader = Reader(settings, dict.fromkeys(topics, True), saved or {})

@@ -8,7 +8,7 @@ from monitor.alerts.alert import Alert, Shortfall
 from monitor.alerts.arrays import GATHERING
 from monitor.core.history import Timeline, Trace, judged_until, predicted_until
 from monitor.core.report import LabelReport, Report
-from monitor.core.series import TrackReport
+from monitor.core.series import SeriesReport
 from monitor.events import SECOND, Floats
 from monitor.export import shapes
 from monitor.export.page.figures import (
@@ -143,7 +143,7 @@ def segments_document(report: Report, window: str, names: Iterable[str] = METRIC
     return table | {"firing": [segment in firing for segment in report.slots]}
 
 
-def _place(report: Report, segment: Segment) -> tuple[TrackReport, int]:
+def _place(report: Report, segment: Segment) -> tuple[SeriesReport, int]:
     if segment and report.segments:
         return report.segments, report.slots[segment]
     return report.overall, 0
@@ -195,7 +195,7 @@ def _baselines(report: Report, segment: Segment) -> dict[str, float]:
     return {name: float(track.baseline_values(metric)[slot]) for name, metric in METRICS.items()}
 
 
-def _baseline_bins(track: TrackReport, slot: int) -> Floats:
+def _baseline_bins(track: SeriesReport, slot: int) -> Floats:
     return NO_BINS if track.phases[slot] == GATHERING else track.baselines[slot].bins
 
 
