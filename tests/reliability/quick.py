@@ -12,13 +12,13 @@ DIE = "SCOREWATCH_TEST_DIE"
 # The steps of a checkpoint: the call at which to die, and whether it has been made by then.
 STEPS = {
     "after_counting": ("daemon.pipeline.Pipeline.save", False),
-    "after_staging_positions": ("daemon.station.RunningMonitor.save", False),
-    "after_staging_one_monitor": ("daemon.station.RunningMonitor.save", True),
+    "after_staging_positions": ("daemon.running_monitor.RunningMonitor.save", False),
+    "after_staging_one_monitor": ("daemon.running_monitor.RunningMonitor.save", True),
     "after_writing_pages": ("state.database.Database._write_entries", False),
     "before_the_commit": ("state.database.Database._write_entries", True),
     "before_the_spare_copy": ("state.database.Database.commit", True),
-    "before_the_mirror": ("broker.reader.Reader.mirror", False),
-    "before_publishing": ("broker.reader.Reader.mirror", True),
+    "before_the_mirror": ("kafka.reader.Reader.mirror", False),
+    "before_publishing": ("kafka.reader.Reader.mirror", True),
 }
 
 
