@@ -84,6 +84,7 @@ class Events:
     # and whose squared weights add up to `square`.
     count: Floats | None = None
     square: Floats | None = None
+    entity: NDArray[np.uint64] | None = None  # a hash of the user, card or device; 0 if it has none
 
     def __len__(self) -> int:
         return len(self.score)

@@ -68,6 +68,7 @@ class Fields(Section, frozen=True):
     timestamp: Text | None = None
     weight: Text | None = None
     id: Text | None = None  # with a label join, left out means the record's key
+    entity: Text | None = None  # events of one entity are not independent evidence
 
 
 class BaselineSettings(Section, frozen=True):

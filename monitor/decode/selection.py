@@ -45,6 +45,7 @@ def wanted(settings: MonitorSettings) -> list[Key]:
     keys = [Key("number", fields.score), Key("label", fields.label), time_key(fields.timestamp)]
     keys += [Key("text", path) for path in (*settings.where, *settings.segment_by)]
     keys += [_id_key(fields.id)] if settings.labels else []
+    keys += [_id_key(fields.entity)] if fields.entity else []
     return keys + [Key("number", p) for p in (fields.weight, *settings.challengers.values()) if p]
 
 
@@ -148,6 +149,7 @@ def _events(settings: MonitorSettings, table: Table) -> Events:
         weight=columns[Key("number", fields.weight)] if fields.weight else None,
         challengers=challengers,
         id=columns[_id_key(fields.id)] if settings.labels else None,
+        entity=columns[_id_key(fields.entity)] if fields.entity else None,
     )
 
 
