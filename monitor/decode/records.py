@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,15 @@ class Packed:
 
     def __getitem__(self, row: int) -> bytes:
         return self.data[self.bounds[row] : self.bounds[row + 1] - 1].tobytes()
+
+
+class RecordParts(NamedTuple):
+    """What a decoder needs from each record of its topic, besides the value."""
+
+    keys: bool = False
+    # Put the bytes of the record's `__value_schema_id` header, if it has one, before its value.
+    # That header holds exactly the prefix which the value would otherwise have started with.
+    schema_header: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from monitor.config.schema import Config, RegistrySettings
 from monitor.decode.formats import format_hint, make_decoder
 from monitor.decode.hints import why_rejected
 from monitor.decode.ids import hash_ids
-from monitor.decode.records import Packed, Records
+from monitor.decode.records import Packed, RecordParts, Records
 from monitor.decode.selection import wanted, wanted_labels
 from monitor.decode.table import RECORD_KEY, RECORD_TIME, UNREADABLE, Key, Table, convert
 from monitor.decode.timestamps import CLOCK_SLACK, FUTURE_TIME, MISSING_TIME
@@ -36,6 +36,8 @@ class TopicDecoder:
         self._keys = list(dict.fromkeys(keys))
         self.time_keys = [key for key in self._keys if key.kind == "time"]
         self.needs_keys = RECORD_KEY in self._keys
+        uses_registry = format != "json" and schema is None
+        self.parts = RecordParts(keys=self.needs_keys, schema_header=uses_registry)
         paths = list(dict.fromkeys(key.path for key in self._keys if key.path))
         self._format = format
         self._decoder = make_decoder(format, paths, schema, registry)
