@@ -6,17 +6,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from monitor.alerts.significance import MIN_EVIDENCE
-from monitor.events import DAY, Snapshot
+from monitor.events import DAY, Snapshot, nested, part_of
+from monitor.saved import Saved, from_snapshot, to_snapshot
 from monitor.segments.slots import Segment
 from monitor.settings import Span
-from monitor.stats.counts import Counts
+from monitor.stats.counts import Counts, SavedCounts
 
 ARM_PER_CLASS = 100
 ARM_PREDICTIONS = 1000  # for the drift signals, which have no classes to count
 FINAL_EVENTS, FINAL_DURATION = 50_000, DAY
 
-BASELINE_KEYS = "baseline/"  # what the keys of a baseline's snapshot start with
-_COUNTS = f"{BASELINE_KEYS}counts"
+_PART = "baseline"
+BASELINE_KEYS = f"{_PART}/"  # what the keys of a baseline's snapshot start with
+
+
+class SavedBaseline(Saved, frozen=True):
+    threshold: float
+    segment_by: tuple[str, ...]
+    segments: list[Segment]
+    counts: SavedCounts  # of the labelled events, of all predictions, and of each segment
 
 
 @dataclass(frozen=True)
@@ -42,18 +50,16 @@ class Baseline:
 
     def snapshot(self) -> Snapshot:
         parts = [self.labelled, self.predictions, *self.segments.values()]
-        described = {
-            "threshold": self.threshold,
-            "segment_by": self.segment_by,
-            "segments": list(self.segments),
-        }
-        return {f"{BASELINE_KEYS}about": described} | Counts.stack(parts).snapshot(_COUNTS)
+        counts = Counts.stack(parts).snapshot()
+        saved = SavedBaseline(self.threshold, self.segment_by, list(self.segments), counts)
+        return nested(_PART, to_snapshot(saved))
 
     @classmethod
-    def restored(cls, saved: Snapshot) -> "Baseline":
-        about, counts = saved[f"{BASELINE_KEYS}about"], Counts.restored(saved, _COUNTS)
-        segments = {tuple(key): counts[2 + i] for i, key in enumerate(about["segments"])}
-        return cls(about["threshold"], counts[0], counts[1], tuple(about["segment_by"]), segments)
+    def restored(cls, section: Snapshot) -> "Baseline":
+        saved = from_snapshot(SavedBaseline, part_of(section, _PART))
+        counts = Counts.restored(saved.counts)
+        segments = {key: counts[2 + i] for i, key in enumerate(saved.segments)}
+        return cls(saved.threshold, counts[0], counts[1], saved.segment_by, segments)
 
     def fingerprint(self) -> int:
         """Tells one reference period from another, whatever the threshold."""

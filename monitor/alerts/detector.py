@@ -3,8 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitor.alerts.arrays import (
     AGAINST_BASELINE,
@@ -27,7 +29,8 @@ from monitor.alerts.baseline_learning import set_references
 from monitor.alerts.rule import CHANGE, LOOK, scan
 from monitor.alerts.significance import NO_REFERENCE, SHARE, SIZE, as_tests
 from monitor.alerts.steps import LAST_ROW, SLOT, STEP_EVENTS, cut
-from monitor.events import Floats, Ints, Snapshot
+from monitor.events import Floats, Ints
+from monitor.saved import Saved, copy_records
 from monitor.stats.counts import Batch, Counts
 from monitor.stats.histogram import compress
 from monitor.stats.metrics import RATIO, Metric
@@ -36,8 +39,27 @@ from monitor.stats.sums import AP, BINS, COUNT, END, START, WIDTH
 BLOCK_BINS = 64
 FINE_BLOCK_BINS = 512  # coarse bins bias average precision by more than its `min_drop`
 
-_SAVED_WHOLE = ("series", "block_bins", "block_sums", "pool_bins", "pool_sums")
-_SAVED_BY_METRIC = ("verdicts", "references", "wobble")
+
+class SavedTest(Saved, frozen=True):
+    verdicts: NDArray[Any]  # of VERDICT
+    references: Floats
+    wobble: Floats
+
+
+class SavedDetector(Saved, frozen=True):
+    series: NDArray[Any]  # of SERIES
+    block_bins: Floats
+    block_sums: Floats
+    pool_bins: Floats
+    pool_sums: Floats
+    by_metric: dict[str, SavedTest]
+
+    def baseline(self) -> Counts | None:
+        """The first series' baseline, if it was armed."""
+        if self.series["phase"][0] == GATHERING:
+            return None
+        sums = self.pool_sums[:1, BASELINE].copy()
+        return Counts(sums, self.pool_bins[0, BASELINE, : int(sums[0, BINS])].copy()).ranked()
 
 
 @dataclass(frozen=True)
@@ -207,43 +229,49 @@ class Detector:
             self.restart(slot, [m.name for m in self.metrics if m.column == RATIO])
         self._set_references(used)
 
-    def snapshot(self, used: int) -> Snapshot:
-        saved = {name: getattr(self._arrays, name)[:used] for name in _SAVED_WHOLE}
-        for t, metric in enumerate(self.metrics):
-            for name in _SAVED_BY_METRIC:
-                saved[f"{metric.name}/{name}"] = getattr(self._arrays, name)[:used, t].copy()
-        return saved
+    def snapshot(self, used: int) -> SavedDetector:
+        arrays = self._arrays
+        return SavedDetector(
+            series=arrays.series[:used],
+            block_bins=arrays.block_bins[:used],
+            block_sums=arrays.block_sums[:used],
+            pool_bins=arrays.pool_bins[:used],
+            pool_sums=arrays.pool_sums[:used],
+            by_metric={
+                metric.name: SavedTest(
+                    verdicts=arrays.verdicts[:used, t].copy(),
+                    references=arrays.references[:used, t].copy(),
+                    wobble=arrays.wobble[:used, t].copy(),
+                )
+                for t, metric in enumerate(self.metrics)
+            },
+        )
 
-    def restore(self, saved: Snapshot) -> None:
-        arrays, used = self._arrays, len(saved["series"])
-        same_blocks = saved["block_bins"].shape[1:] == arrays.block_bins.shape[1:]
-        levels = int(saved["series"]["steps"].max(initial=0)).bit_length()
-        for name in _SAVED_WHOLE:
-            if not name.startswith("block"):
-                getattr(arrays, name)[:used] = saved[name]
-            elif same_blocks:  # levels not yet reached stay untouched, and so take no memory
-                getattr(arrays, name)[:used, :levels] = saved[name][:, :levels]
+    def restore(self, saved: SavedDetector) -> None:
+        arrays = self._arrays
+        used = len(saved.series)
+        copy_records(arrays.series[:used], saved.series)
+        arrays.pool_bins[:used] = saved.pool_bins
+        arrays.pool_sums[:used] = saved.pool_sums
+        same_blocks = saved.block_bins.shape[1:] == arrays.block_bins.shape[1:]
+        if same_blocks:  # levels not yet reached stay untouched, and so take no memory
+            levels = int(saved.series["steps"].max(initial=0)).bit_length()
+            arrays.block_bins[:used, :levels] = saved.block_bins[:, :levels]
+            arrays.block_sums[:used, :levels] = saved.block_sums[:, :levels]
         for t, metric in enumerate(self.metrics):
             verdicts = arrays.verdicts[:used, t]
-            if f"{metric.name}/verdicts" in saved:
-                verdicts[:] = saved[f"{metric.name}/verdicts"]
-                arrays.wobble[:used, t] = saved[f"{metric.name}/wobble"]
+            test = saved.by_metric.get(metric.name)
+            if test:
+                copy_records(verdicts, test.verdicts)
+                arrays.wobble[:used, t] = test.wobble
                 # An alert ends if the user changed the limit that it fired against.
-                was = saved[f"{metric.name}/references"][np.arange(used), verdicts["against"]]
+                was = test.references[np.arange(used), verdicts["against"]]
                 now = self._blank[t, verdicts["against"]]
                 is_given = np.isinf(was[:, SIZE]) | np.isinf(now[:, SIZE])
                 verdicts["firing"][is_given & (was[:, SHARE] != now[:, SHARE])] = 0
-            if not same_blocks or f"{metric.name}/verdicts" not in saved:
+            if not same_blocks or not test:
                 verdicts["since"] = arrays.series["steps"][:used]
         self._set_references(used)
-
-    @staticmethod
-    def saved_baseline(saved: Snapshot) -> Counts | None:
-        """The first series' baseline in a snapshot, if it was armed."""
-        if saved["series"]["phase"][0] == GATHERING:
-            return None
-        sums = saved["pool_sums"][:1, BASELINE].copy()
-        return Counts(sums, saved["pool_bins"][0, BASELINE, : int(sums[0, BINS])].copy()).ranked()
 
     def _set_references(self, used: int) -> None:
         for slot in np.flatnonzero(self.phases(used) != GATHERING).tolist():

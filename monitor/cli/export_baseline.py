@@ -8,6 +8,7 @@ from monitor.config.load import load_config, load_monitors
 from monitor.errors import InputError, RunError
 from monitor.files.saved import write_baseline
 from monitor.offline import terminal
+from monitor.saved import LayoutError
 from monitor.scale.rules import exporter_section
 from monitor.state.store import SPARE_FILE, STATE_FILE, salvage
 from monitor.stats.sums import COUNT, END
@@ -35,7 +36,7 @@ def main(arguments: Namespace) -> None:
         # A folder that has served both the single daemon and an exporter holds two.
         baseline = max(map(Baseline.restored, saved), key=lambda b: b.labelled.sums[0, END])
         write_baseline(arguments.out, baseline)
-    except (LookupError, ValueError):
+    except LayoutError:
         raise RunError(
             f"the baseline of monitor {settings.name} in {directory} is damaged"
         ) from None

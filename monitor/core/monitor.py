@@ -13,13 +13,14 @@ from monitor.alerts.arrays import GATHERING
 from monitor.alerts.baseline import Baseline, plan_learning
 from monitor.alerts.detector import Detector
 from monitor.core.report import NO_DATA, Report, State
-from monitor.core.segment_series import SegmentSeries
-from monitor.core.series import SeriesGroup, SeriesReport
-from monitor.core.settings_change import carry, meaning
+from monitor.core.segment_series import SavedSegments, SegmentSeries
+from monitor.core.series import SavedSeries, SeriesGroup, SeriesReport
+from monitor.core.settings_change import Meaning, compare, meaning, new_windows
 from monitor.events import HOUR, POSITIVE, Events, Ints, Snapshot, nested, part_of
+from monitor.saved import Saved, from_snapshot, to_snapshot
 from monitor.settings import MonitorSettings
 from monitor.stats.comparison import Comparison, compare_segments, paired
-from monitor.stats.counts import Batch, Counts
+from monitor.stats.counts import Batch, Counts, SavedCounts
 from monitor.stats.estimate import calibrate, estimate
 from monitor.stats.metrics import DRIFT_SIGNALS, METRICS
 from monitor.windows.count_window import CountWindows, RecentEvents
@@ -29,6 +30,19 @@ BASELINE_BINS, SEGMENT_BASELINE_BINS = 1024, 256
 DRIFT_BUDGET = 0.05  # the share of false alarms left to the drift signals
 DRIFT_LEVEL = 2  # drift is looked for every four steps, as it is in no hurry
 USUAL_GAPS = 20  # by default, a silence shorter than this many average gaps is no alert
+
+
+class SavedMonitor(Saved, frozen=True):
+    meaning: Meaning
+    counters: dict[str, int]
+    rejected: dict[str, int]
+    prediction_seen: dict[str, int]
+    labelled_seen: dict[str, int]
+    idle: int
+    predictions: SavedSeries
+    overall: SavedSeries
+    segments: SavedSegments | None
+    previous: SavedCounts | None
 
 
 class Monitor:
@@ -131,37 +145,46 @@ class Monitor:
 
     def snapshot(self) -> Snapshot:
         """Views of the live state: write them out before the monitor is used again."""
-        saved: Snapshot = {
-            "meaning": meaning(self.settings, self._file),
-            "counters": dict(self._counters),
-            "rejected": dict(self._rejected),
-            "prediction_seen": dict(self._prediction_seen),
-            "labelled_seen": dict(self._labelled_seen),
-            "idle": self._idle,
-        }
-        for name, track in self._tracks.items():
-            saved |= nested(name, track.snapshot())
-        return saved | (self._previous.snapshot("previous") if self._previous else {})
+        saved = SavedMonitor(
+            meaning=meaning(self.settings, self._file),
+            counters=dict(self._counters),
+            rejected=dict(self._rejected),
+            prediction_seen=dict(self._prediction_seen),
+            labelled_seen=dict(self._labelled_seen),
+            idle=self._idle,
+            predictions=self._predictions.snapshot_series(),
+            overall=self._overall.snapshot_series(),
+            segments=self._segments.snapshot() if self._segments else None,
+            previous=self._previous.snapshot() if self._previous else None,
+        )
+        return nested("monitor", to_snapshot(saved))
 
-    def restore(self, snapshot: Snapshot) -> list[str]:
+    def restore(self, section: Snapshot) -> list[str]:
         """Take up the state that still means the same thing, and say what does not."""
-        carried = carry(snapshot, self.settings, self._file)
-        saved = carried.saved
-        self._counters.update(saved["counters"])
-        self._rejected.update(saved["rejected"])
-        self._prediction_seen.update(saved.get("prediction_seen", {}))
-        self._labelled_seen.update(saved.get("labelled_seen", {}))
-        self._idle = saved["idle"] if "overall/clock" in saved else 0
-        if carried.new_baseline:
-            self._previous = Detector.saved_baseline(part_of(snapshot, "overall/watch"))
-        if self._previous is None and "previous/sums" in saved:
-            self._previous = Counts.restored(saved, "previous")
-        if self._previous and carried.new_threshold:
+        saved = from_snapshot(SavedMonitor, part_of(section, "monitor"))
+        named_segments = saved.segments.slots.named if saved.segments else 0
+        change = compare(saved.meaning, meaning(self.settings, self._file), named_segments)
+        self._counters.update(saved.counters)
+        self._rejected.update(saved.rejected)
+        if not change.events:
+            self._prediction_seen.update(saved.prediction_seen)
+            self._predictions.restore_series(saved.predictions, change)
+        if not change.labels:
+            self._labelled_seen.update(saved.labelled_seen)
+            self._overall.restore_series(saved.overall, change)
+            self._idle = 0 if change.times else saved.idle
+        if self._segments and saved.segments and not change.segments:
+            self._segments.restore(saved.segments, change)
+        # A baseline that is learned afresh is compared with the last one that was armed.
+        if change.baseline or change.labels:
+            self._previous = saved.overall.detector.baseline()
+        if self._previous is None and saved.previous:
+            self._previous = Counts.restored(saved.previous)
+        if self._previous and change.threshold:
             self._previous = self._previous.at_threshold(self.settings.threshold)
-        for name, track in self._tracks.items():
-            track.restore(part_of(saved, name), carried.new_threshold, carried.new_baseline)
         self._use_file()
-        return carried.notes
+        notes = list(change.notes)
+        return notes if change.events else notes + new_windows(saved.meaning, self.settings)
 
     def _use_file(self) -> None:
         if self._file:
@@ -187,7 +210,7 @@ class Monitor:
         events, track = batch.events, self._predictions
         clock = track.advance(batch)
         self._idle = 0
-        self._counters.update(events=events.size, late=track.count_late(batch, clock))
+        self._counters.update(events=events.size, late=track.windows.count_late(batch, clock))
         self._prediction_seen["events"] += events.size
         return track.add(batch, clock)
 
@@ -245,7 +268,7 @@ class Monitor:
         if self.settings.challengers and self._compared[0] != seen:
             found = []
             for span in self.settings.windows:
-                events = self._overall.last(span.events) if span.events else None
+                events = self._overall.windows.last(span.events) if span.events else None
                 if events and events.challengers is not None:
                     for name, scores in zip(
                         self.settings.challengers, events.challengers.T, strict=True

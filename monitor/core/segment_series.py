@@ -8,15 +8,23 @@ from monitor.alerts.alert import Alert, Changes, Shortfall, shortfalls
 from monitor.alerts.arrays import FINAL, GATHERING
 from monitor.alerts.detector import Detector
 from monitor.alerts.significance import shortfall
-from monitor.core.series import SeriesGroup, SeriesReport
-from monitor.events import Ints, Snapshot, nested, part_of
-from monitor.segments.slots import Segment, Slots
+from monitor.core.series import SavedSeries, SeriesGroup, SeriesReport
+from monitor.core.settings_change import SettingsChange
+from monitor.events import Bools, Ints
+from monitor.saved import Saved
+from monitor.segments.slots import SavedSlots, Segment, Slots
 from monitor.settings import MonitorSettings
 from monitor.stats.counts import Batch, Counts
 from monitor.windows.count_window import CountWindows
 
 WORST_SEGMENTS = 3
 SETTLED_EVENTS = 10_000  # a segment that first appears after this many is a newcomer
+
+
+class SavedSegments(Saved, frozen=True):
+    series: SavedSeries
+    slots: SavedSlots
+    newcomer: Bools
 
 
 class SegmentSeries(SeriesGroup):
@@ -73,24 +81,20 @@ class SegmentSeries(SeriesGroup):
         slots = {segment: slot for segment, slot in self.slots.shown().items() if is_new[slot]}
         return shortfalls(self.watch.metrics, report.baselines, slots, overall)
 
-    def snapshot(self) -> Snapshot:
-        own = {"newcomer": self._newcomer[: len(self.keys)]}
-        return super().snapshot() | nested("slots", self.slots.snapshot()) | own
+    def snapshot(self) -> SavedSegments:
+        newcomer = self._newcomer[: len(self.keys)]
+        return SavedSegments(self.snapshot_series(), self.slots.snapshot(), newcomer)
 
-    def restore(self, saved: Snapshot, new_threshold: bool, new_baseline: bool) -> None:
-        if not saved:
-            return
-        self.slots.restore(part_of(saved, "slots"))
-        self._newcomer[: len(self.keys)] = saved["newcomer"] & (not new_baseline)
-        super().restore(saved, new_threshold, new_baseline)
+    def restore(self, saved: SavedSegments, change: SettingsChange) -> None:
+        self.slots.restore(saved.slots)
+        self._newcomer[: len(self.keys)] = saved.newcomer & (not change.baseline)
+        self.restore_series(saved.series, change)
         for slot in range(len(self.keys)):
             self._use_given(slot)
 
     def _open(self, slot: int, is_newcomer: bool) -> None:
-        # A slot is reused only once its old segment's events have left the time windows.
         self.watch.clear(slot)
-        if self._ring:
-            self._ring.clear(slot)
+        self.windows.clear(slot)
         self._newcomer[slot] = is_newcomer
         self._use_given(slot)
 

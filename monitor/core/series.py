@@ -5,22 +5,23 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from monitor.alerts.alert import Alert, Changes, Ending, fire
 from monitor.alerts.arrays import FINAL, GATHERING
-from monitor.alerts.detector import Change, Detector
+from monitor.alerts.detector import Change, Detector, SavedDetector
 from monitor.alerts.significance import detectable_drop
-from monitor.events import Events, Floats, Ints, Snapshot, nested, part_of
+from monitor.core.settings_change import SettingsChange
+from monitor.events import Events, Floats, Ints
+from monitor.saved import Saved
 from monitor.segments.slots import Segment
-from monitor.settings import MonitorSettings, Span
+from monitor.settings import MonitorSettings
 from monitor.stats.counts import Batch, Counts
 from monitor.stats.metrics import NEGATIVES, POSITIVES, SCORE_DRIFT, Metric, effective_size
 from monitor.stats.sums import COUNT, END, START
 from monitor.windows.count_window import CountWindows
-from monitor.windows.time_window import TimeWindow
+from monitor.windows.windows import SavedWindows, Windows
 
 PAST_ALERTS = 100
 NO_EVENTS = Events(np.empty(0), np.empty(0, np.int8), np.empty(0, np.int64))
@@ -54,8 +55,16 @@ class Learning:
     detectable: Mapping[str, float]  # by alert metric: the smallest drop that it can show
 
 
+class SavedSeries(Saved, frozen=True):
+    clock: int
+    firing: list[Alert]
+    past: list[Alert]
+    detector: SavedDetector
+    windows: SavedWindows
+
+
 class SeriesGroup:
-    """As it stands, of one series: the whole monitor."""
+    """A group of one series, the whole monitor. `SegmentSeries` has one for each segment."""
 
     def __init__(
         self,
@@ -70,9 +79,7 @@ class SeriesGroup:
         self.past: deque[Alert] = deque(maxlen=PAST_ALERTS)
         self._settings = settings
         self._firing: dict[tuple[int, str], Alert] = {}  # by slot and metric
-        self._timed = {w.duration: TimeWindow(w.duration) for w in settings.windows if w.duration}
-        longest = max(w.events for w in settings.windows)
-        self._ring = count_windows(longest, capacity, settings.threshold) if longest else None
+        self.windows = Windows(settings, count_windows, capacity)
 
     def advance(self, batch: Batch) -> Ints:
         """Move the clock, and return what it read at each of these events."""
@@ -85,32 +92,13 @@ class SeriesGroup:
     def add(self, batch: Batch, clock: Ints, slot: Ints | None = None) -> Changes:
         if slot is None:
             slot = batch.one_group
-        if self._ring:
-            self._ring.add(batch, slot, len(self.keys))
-        for window in self._timed.values():
-            window.add(batch, slot, self.clock, len(self.keys))
+        self.windows.add(batch, slot, self.clock, len(self.keys))
         return self._apply(self.watch.add(batch, slot, clock, self.clock, len(self.keys)))
 
     def settle(self, idle: int) -> Changes:
         """Judge the steps that would have closed had another event come after `idle`."""
         nothing, none = Batch(NO_EVENTS, self._settings.threshold), NO_EVENTS.time
         return self._apply(self.watch.add(nothing, none, none, self.clock + idle, len(self.keys)))
-
-    def count_late(self, batch: Batch, clock: Ints) -> int:
-        """How many events are older than every time window."""
-        if not self._timed or batch.earliest >= self.clock - max(self._timed):
-            return 0
-        events = batch.events
-        late = events.time < self._timed[max(self._timed)].start(clock)
-        return int(late.sum() if events.count is None else events.count[late].sum())
-
-    def window_start(self, span: Span, now: int) -> int:
-        """The oldest time that a window can hold."""
-        return int(self._timed[span.duration].start(now)) if span.duration else 0
-
-    def last(self, events: int) -> Events | None:
-        """The first series' newest events, as far as the count windows hold them."""
-        return self._ring.last(0, events) if self._ring else None
 
     def firing(self) -> list[Alert]:
         return [
@@ -125,12 +113,7 @@ class SeriesGroup:
 
     def report(self, idle: int) -> SeriesReport:
         used = len(self.keys)
-        windows = {
-            str(span): self._ring.counts(span.events, used)
-            if self._ring and span.events
-            else self._timed[span.duration].counts(self.clock + idle, used)
-            for span in self._settings.windows
-        }
+        windows = self.windows.counts(self.clock + idle, used)
         baselines = self.watch.baselines(used)
         return SeriesReport(windows, baselines, self.watch.phases(used), self.watch.given)
 
@@ -154,37 +137,31 @@ class SeriesGroup:
             detectable={m.name: detectable_drop(m, sums) for m in learned if phase != GATHERING},
         )
 
-    def snapshot(self) -> Snapshot:
-        saved: Snapshot = {
-            "clock": self.clock,
-            "firing": msgspec.to_builtins(self.firing()),
-            "past": msgspec.to_builtins(list(self.past)),
-            **nested("watch", self.watch.snapshot(len(self.keys))),
-        }
-        if self._ring:
-            saved |= nested("ring", self._ring.snapshot(len(self.keys)))
-        for duration, window in self._timed.items():
-            saved |= nested(f"timed/{duration}", window.snapshot())
-        return saved
+    def snapshot_series(self) -> SavedSeries:
+        return SavedSeries(
+            clock=self.clock,
+            firing=self.firing(),
+            past=list(self.past),
+            detector=self.watch.snapshot(len(self.keys)),
+            windows=self.windows.snapshot(len(self.keys)),
+        )
 
-    def restore(self, saved: Snapshot, new_threshold: bool, new_baseline: bool) -> None:
-        """Take up whichever parts `saved` has."""
-        if not saved:
-            return
-        self.clock = saved.get("clock", 0)
-        self.watch.restore(part_of(saved, "watch"))
-        if new_threshold:
+    def restore_series(self, saved: SavedSeries, change: SettingsChange) -> None:
+        self.clock = 0 if change.times else saved.clock
+        self.watch.restore(saved.detector)
+        if change.threshold:
             self.watch.move_threshold(self._settings.threshold, len(self.keys))
-        if new_baseline:
+        if change.baseline:
             for slot in range(len(self.keys)):
                 self.watch.forget_baseline(slot)
-        if self._ring and (part := part_of(saved, "ring")):
-            self._ring.restore(part)
-        for duration, window in self._timed.items():
-            if part := part_of(saved, f"timed/{duration}"):
-                window.restore(part)
-        self.past.extend(msgspec.convert(saved["past"], list[Alert]))
-        for alert in msgspec.convert(saved["firing"], list[Alert]):
+        self.windows.restore(
+            saved.windows,
+            new_times=change.times,
+            new_threshold=change.threshold,
+            new_challengers=change.challengers,
+        )
+        self.past.extend(_carried(saved.past, change))
+        for alert in _carried(saved.firing, change):
             place = self.keys.index(alert.segment), alert.metric
             self._firing[place] = alert
             if self.watch.depth(*place) is None:
@@ -206,3 +183,8 @@ class SeriesGroup:
         alert = replace(self._firing.pop(place), resolved_at=time, ending=ending, depth=depth)
         self.past.append(alert)
         return alert
+
+
+def _carried(alerts: list[Alert], change: SettingsChange) -> list[Alert]:
+    """Values of the old `segment_by` fields must not be shown under the new fields' names."""
+    return [replace(alert, worst_segments=()) for alert in alerts] if change.segments else alerts

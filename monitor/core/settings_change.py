@@ -1,115 +1,136 @@
-"""Which saved state still means the same thing under today's settings."""
+"""Which saved state still means the same thing under today's settings.
 
-from dataclasses import dataclass, field
-from typing import Any
+State is saved with its `Meaning`: the settings that decide what its counts stand for. Comparing
+that with today's gives a `SettingsChange`, which each part of a monitor consults as it restores.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import msgspec
 
 from monitor.alerts.baseline import Baseline
-from monitor.events import Snapshot
-from monitor.segments.slots import OTHER
 from monitor.settings import MonitorSettings
 
-_TRACKS = ("overall", "segments", "predictions")
-_LABELLED = ("overall/", "segments/", "labelled_")
-_TIME_WINDOWS = tuple(f"{track}/timed/" for track in _TRACKS)
-_FROM_HERE = ", from the next unread event. To read the topic again, use an empty state_dir"
+# Settings by the names that users know them under, as JSON values.
+Meaning: TypeAlias = dict[str, Any]
+
+EVENT_KEYS = ["topic", "fields.score", "fields.weight", "where"]
+LABEL_KEYS = ["fields.label", "positive_label", "negative_label", "labels", "labels.missing"]
+BASELINE_KEYS = ["baseline.id", "baseline.file"]
+
+# What waits in a label join was read under these.
+JOIN_KEYS = [
+    "topic",
+    "fields.score",
+    "where",
+    "fields.label",
+    "positive_label",
+    "negative_label",
+    "labels",
+    "id",
+]
 
 
-def meaning(settings: MonitorSettings, baseline: Baseline | None) -> dict[str, Any]:
-    """The settings that decide what the counts mean, by the names users know them under."""
-    fields, labels = settings.fields, settings.labels
+def meaning(settings: MonitorSettings, baseline: Baseline | None) -> Meaning:
+    fields = settings.fields
+    labels = settings.labels
     where = {k: sorted([v] if isinstance(v, str) else v) for k, v in settings.where.items()}
-    described: dict[str, Any] = msgspec.json.decode(
-        msgspec.json.encode(
-            {
-                "topic": settings.topic,
-                "fields.score": fields.score,
-                "fields.weight": fields.weight,
-                "where": where,
-                "fields.label": fields.label,
-                "positive_label": settings.positive_label,
-                "negative_label": settings.negative_label,
-                "labels": labels and [labels.topic, labels.fields.label],
-                "labels.missing": labels and labels.missing,
-                "id": labels and [fields.id, labels.fields.id or fields.id],
-                "challengers": list(settings.challengers.values()),
-                "fields.timestamp": fields.timestamp,
-                "threshold": settings.threshold,
-                "segment_by": settings.segment_by,
-                "baseline.id": settings.baseline.id,
-                "baseline.learn": settings.baseline.learn and str(settings.baseline.learn),
-                "baseline.file": baseline and baseline.fingerprint(),
-                "windows": [[span.events, span.duration] for span in settings.windows],
-            }
-        )
-    )
-    return described
+    described = {
+        "topic": settings.topic,
+        "fields.score": fields.score,
+        "fields.weight": fields.weight,
+        "where": where,
+        "fields.label": fields.label,
+        "positive_label": settings.positive_label,
+        "negative_label": settings.negative_label,
+        "labels": labels and [labels.topic, labels.fields.label],
+        "labels.missing": labels and labels.missing,
+        "id": labels and [fields.id, labels.fields.id or fields.id],
+        "challengers": list(settings.challengers.values()),
+        "fields.timestamp": fields.timestamp,
+        "threshold": settings.threshold,
+        "segment_by": settings.segment_by,
+        "max_segments": settings.max_segments,
+        "baseline.id": settings.baseline.id,
+        "baseline.learn": settings.baseline.learn and str(settings.baseline.learn),
+        "baseline.file": baseline and baseline.fingerprint(),
+        "windows": [[span.events, span.duration] for span in settings.windows],
+    }
+    return msgspec.json.decode(msgspec.json.encode(described), type=Meaning)
 
 
-def changed_keys(saved: Snapshot, settings: MonitorSettings, keys: list[str]) -> list[str]:
-    now = meaning(settings, None)
-    return _differing(saved["meaning"], now, keys)
-
-
-def _differing(was: dict[str, Any], now: dict[str, Any], keys: list[str]) -> list[str]:
+def differing(was: Meaning, now: Meaning, keys: list[str]) -> list[str]:
     """A setting that did not exist when the state was saved has not changed."""
     return [key for key in keys if was.get(key, now[key]) != now[key]]
 
 
-@dataclass
-class Carried:
-    saved: Snapshot  # what is kept
-    notes: list[str] = field(default_factory=list)  # what is not, for the log
-    new_baseline: bool = False
-    new_threshold: bool = False
+@dataclass(frozen=True)
+class SettingsChange:
+    """Each flag says that the saved state is of something else than today's settings ask for."""
+
+    events: bool = False
+    labels: bool = False  # also if the events changed
+    segments: bool = False  # also if the events or labels changed
+    times: bool = False
+    threshold: bool = False
+    challengers: bool = False
+    baseline: bool = False
+    notes: tuple[str, ...] = ()  # what follows from it, for the log
 
 
-def carry(saved: Snapshot, settings: MonitorSettings, baseline: Baseline | None) -> Carried:
-    was, now = saved["meaning"], meaning(settings, baseline)
-    carried = Carried(dict(saved))
+def compare(was: Meaning, now: Meaning, named_segments: int) -> SettingsChange:
+    """`named_segments` is how many places for segments the saved state takes."""
+    notes = []
 
-    def changed(keys: list[str], consequence: str, dropped: tuple[str, ...] = ()) -> bool:
-        if names := _differing(was, now, keys):
-            carried.notes.append(f"{' and '.join(names)} changed: {consequence}")
-            carried.saved = {k: v for k, v in carried.saved.items() if not k.startswith(dropped)}
+    def changed(keys: list[str], consequence: str) -> bool:
+        if names := differing(was, now, keys):
+            notes.append(f"{' and '.join(names)} changed: {consequence}")
         return bool(names)
 
-    carried.new_baseline = changed(
-        ["baseline.id", "baseline.file"], "the baseline and its alerts start afresh"
+    from_here = ", from the next unread event. To read the topic again, use an empty state_dir"
+    baseline = changed(BASELINE_KEYS, "the baseline and its alerts start afresh")
+    if changed(EVENT_KEYS, f"windows, baselines and alerts start afresh{from_here}"):
+        return SettingsChange(
+            events=True,
+            labels=True,
+            segments=True,
+            threshold=was["threshold"] != now["threshold"],
+            baseline=baseline,
+            notes=tuple(notes),
+        )
+    labels = changed(
+        LABEL_KEYS, f"windows, baselines and alerts that use labels start afresh{from_here}"
     )
-    if changed(
-        ["topic", "fields.score", "fields.weight", "where"],
-        f"windows, baselines and alerts start afresh{_FROM_HERE}",
-        (*_LABELLED, "predictions/", "prediction_"),
-    ):
-        return carried
-    changed(
-        ["fields.label", "positive_label", "negative_label", "labels", "labels.missing"],
-        f"windows, baselines and alerts that use labels start afresh{_FROM_HERE}",
-        _LABELLED,
-    )
-    changed(
-        ["fields.timestamp"],
-        "time windows start afresh",
-        (*_TIME_WINDOWS, *(f"{track}/clock" for track in _TRACKS)),
-    )
-    carried.new_threshold = changed(
+    times = changed(["fields.timestamp"], "time windows start afresh")
+    threshold = changed(
         ["threshold"],
-        "time windows and the alerts that depend on it start afresh; count windows and "
-        "baselines are read again at the new threshold",
-        _TIME_WINDOWS,
+        "the alerts that depend on it start afresh; windows and baselines are read again at the "
+        "new threshold",
     )
-    changed(["challengers"], "their comparisons start afresh", ("overall/ring/challengers",))
-    changed(["segment_by"], "segments start afresh", ("segments/",))
-    keys = carried.saved.get("segments/slots/keys", [])
-    if sum(set(key) != {OTHER} for key in keys) > settings.max_segments:
-        carried.notes.append("max_segments is below the number in use: segments start afresh")
-        carried.saved = {k: v for k, v in carried.saved.items() if not k.startswith("segments/")}
-    if not carried.new_baseline:
+    challengers = changed(["challengers"], "their comparisons start afresh")
+    segments = changed(["segment_by"], "segments start afresh") or labels
+    if not segments and named_segments > now["max_segments"]:
+        notes.append("max_segments is below the number in use: segments start afresh")
+        segments = True
+    if not baseline:
         changed(["baseline.learn"], "a complete baseline stays until baseline.id changes too")
+    return SettingsChange(
+        labels=labels,
+        segments=segments,
+        times=times,
+        threshold=threshold,
+        challengers=challengers,
+        baseline=baseline,
+        notes=tuple(notes),
+    )
+
+
+def new_windows(was: Meaning, settings: MonitorSettings) -> list[str]:
+    """Notes on the windows that the saved state cannot fill."""
     held = max(events for events, _ in was["windows"])
-    for span in settings.windows:
-        if span.events > held or (span.duration and [0, span.duration] not in was["windows"]):
-            carried.notes.append(f"window {span} is new and fills from now on")
-    return carried
+    return [
+        f"window {span} is new and fills from now on"
+        for span in settings.windows
+        if span.events > held or (span.duration and [0, span.duration] not in was["windows"])
+    ]

@@ -14,8 +14,8 @@ from monitor.alerts.alert import Changes, format_time
 from monitor.alerts.baseline import Baseline
 from monitor.core.monitor import Monitor
 from monitor.core.report import LABELS_STALLED, LabelReport, Report
-from monitor.core.settings_change import changed_keys
-from monitor.events import Events, Ints, LabelEvents, Snapshot
+from monitor.core.settings_change import JOIN_KEYS, differing, meaning
+from monitor.events import Events, Ints, LabelEvents, Snapshot, nested, part_of
 from monitor.join.engine import Join
 from monitor.join.maturity import Maturity, Period
 from monitor.join.stats import DELAY_BOUNDS
@@ -27,10 +27,6 @@ from monitor.windows.time_window import pane_bins, shown_bins
 
 PROVISIONAL_EVENTS = 200_000  # the newest that a provisional time window goes by
 COVERAGE_EVENTS = 10_000  # coverage goes by at least this many of the last that matured
-
-# What is waiting in the join was read under these settings.
-_JOIN_KEYS = ["topic", "fields.score", "where", "fields.label", "labels", "id"]
-_JOIN_KEYS += ["positive_label", "negative_label"]
 
 
 def explain_lost(period: Period) -> str:
@@ -102,7 +98,7 @@ class JoinedMonitor(Monitor):
         """Rebuild the view of what has not matured. It is costly, so the caller says when."""
         now, stats = self._predictions.clock + self._idle, self._join.stats()
         windows = self.settings.windows
-        starts = [self._predictions.window_start(span, now) for span in windows]
+        starts = [self._predictions.windows.start(span, now) for span in windows]
         if (state := (stats, self._maturity.state.pace.labels, starts)) == self._provisional_of:
             return
         self._provisional_of = state
@@ -157,19 +153,19 @@ class JoinedMonitor(Monitor):
     def snapshot(self) -> Snapshot:
         """Also stages the join in the store, so that the two are committed together."""
         self._join.save()
-        return super().snapshot() | {
-            "join": {
-                "maturity": self._maturity.snapshot(),
-                "rejected": dict(self._rejected_labels),
-                "coverage_marks": self._coverage_marks,
-            }
+        own = {
+            "maturity": self._maturity.snapshot(),
+            "rejected": dict(self._rejected_labels),
+            "coverage_marks": self._coverage_marks,
         }
+        return super().snapshot() | nested("join", own)
 
     def restore(self, snapshot: Snapshot) -> list[str]:
         notes = super().restore(snapshot)
-        saved = snapshot.get("join")
+        saved = part_of(snapshot, "join")
         self._rejected_labels.update(saved["rejected"] if saved else {})
-        if changed := changed_keys(snapshot, self.settings, _JOIN_KEYS):
+        was = snapshot["monitor/meaning"]
+        if changed := differing(was, meaning(self.settings, None), JOIN_KEYS):
             self._join.drop()
             dropped = f"{' and '.join(changed)} changed: waiting predictions and labels are dropped"
             return [*notes, dropped] if saved else notes

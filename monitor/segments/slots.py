@@ -4,13 +4,25 @@ from typing import TypeAlias
 
 import numpy as np
 
-from monitor.events import DAY, HOUR, Coded, Ints, Snapshot
+from monitor.events import DAY, HOUR, Bools, Coded, Ints
+from monitor.saved import Saved
 from monitor.settings import MonitorSettings
 from monitor.windows.time_window import PANES
 
 Segment: TypeAlias = tuple[str, ...]  # one value per `segment_by` field; () is the whole monitor
 
 MISSING, OTHER = "__missing__", "__other__"
+
+
+class SavedSlots(Saved, frozen=True):
+    keys: list[Segment]
+    active: Bools
+    last_seen: Ints
+
+    @property
+    def named(self) -> int:
+        """How many segments have a place of their own."""
+        return sum(set(key) != {OTHER} for key in self.keys)
 
 
 class Slots:
@@ -72,19 +84,16 @@ class Slots:
     def shown(self) -> dict[Segment, int]:
         return {self.keys[slot]: slot for slot in np.flatnonzero(self.active).tolist()}
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> SavedSlots:
         used = len(self.keys)
-        return {
-            "keys": [list(key) for key in self.keys],
-            "active": self.active[:used],
-            "last_seen": self._last_seen[:used],
-        }
+        return SavedSlots(self.keys, self.active[:used], self._last_seen[:used])
 
-    def restore(self, saved: Snapshot) -> None:
-        for slot, key in enumerate(saved["keys"]):
-            self._open(tuple(key), slot)
+    def restore(self, saved: SavedSlots) -> None:
+        for slot, key in enumerate(saved.keys):
+            self._open(key, slot)
         used = len(self.keys)
-        self.active[:used], self._last_seen[:used] = saved["active"], saved["last_seen"]
+        self.active[:used] = saved.active
+        self._last_seen[:used] = saved.last_seen
 
     def _open(self, key: Segment, slot: int) -> int:
         if slot < len(self.keys):

@@ -15,8 +15,8 @@ from xxhash import xxh3_64_intdigest as xxh3
 
 from monitor.events import Snapshot
 from monitor.state.entries import PAGE, ZERO, Entry, assemble, describe, padded, raw
+from monitor.state.migrations import FORMAT_VERSION, migrate
 
-FORMAT_VERSION = 1
 APPLICATION_ID = b"scrw"
 PAGE_BITS = 24  # a page's row id is its entry's id, then this many bits of page number
 CACHE_KIB = 8192
@@ -70,7 +70,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         if not path.exists():
             _create(path)
-        _check_header(path)
+        self.version = _check_header(path)  # until the first commit, which must bring it up to date
         self.entries: dict[str, dict[str, Entry]] = {}
         self._db = _connect(path, "mode=rw")
         try:
@@ -120,7 +120,11 @@ class Database:
                     if new is not old:
                         written[section, key] = new
             root = self._write_entries(written)
-        self._root, self._unused = root, set()
+            if self.version != FORMAT_VERSION:
+                self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self.version = FORMAT_VERSION
+        self._root = root
+        self._unused = set()
         for (section, key), new in written.items():
             keys = self.entries.setdefault(section, {})
             if new:
@@ -205,6 +209,20 @@ def read_intact(
     path: Path, section_prefix: str, key_prefix: str
 ) -> tuple[dict[str, Snapshot], bool]:
     """The matching values that pass their checksums, and whether that is all of them."""
+    found, is_whole = _read_matching(path, section_prefix, key_prefix)
+    version = FORMAT_VERSION
+    with suppress(DamageError, NewerFormatError, OSError):
+        version = _check_header(path)
+    migrated = {}
+    for name, section in found.items():
+        with suppress(LookupError):  # a part of it is lost
+            migrated[name] = migrate(name, section, version)
+    return migrated, is_whole
+
+
+def _read_matching(
+    path: Path, section_prefix: str, key_prefix: str
+) -> tuple[dict[str, Snapshot], bool]:
     found: dict[str, Snapshot] = {}
     # A commit cut short leaves a journal that only a writer can apply; "immutable" ignores it.
     for options in ("mode=ro", "mode=ro&immutable=1"):
@@ -243,8 +261,8 @@ def _create(path: Path) -> None:
         os.close(directory)
 
 
-def _check_header(path: Path) -> None:
-    """Done by hand, because SQLite takes an empty file for a new one."""
+def _check_header(path: Path) -> int:
+    """Returns the format version. Done by hand, as SQLite takes an empty file for a new one."""
     with path.open("rb") as file:
         header = file.read(100)
     version = int.from_bytes(header[60:64])
@@ -254,6 +272,7 @@ def _check_header(path: Path) -> None:
         raise NewerFormatError(version)
     if version < 1 or header[18:20] != b"\1\1":
         raise DamageError("its header is wrong")
+    return version
 
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:

@@ -54,6 +54,11 @@ class Entry:
                 hashes[-1] = ZERO
         return cls(id, head, hashes, whole, frozen)
 
+    @property
+    def is_blob(self) -> bool:
+        """Whether it is an array that is only ever replaced whole."""
+        return bool(json.loads(self.head).get("page") == BLOB_PAGE)
+
     def is_frozen_as(self, value: Any) -> bool:
         if self.frozen is None or not isinstance(value, np.ndarray):
             return False

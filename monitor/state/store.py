@@ -37,7 +37,6 @@ import numpy as np
 from monitor.errors import RunError
 from monitor.events import Snapshot
 from monitor.state.database import (
-    FORMAT_VERSION,
     DamageError,
     Database,
     NewerFormatError,
@@ -45,6 +44,7 @@ from monitor.state.database import (
     read_intact,
 )
 from monitor.state.entries import BLOB_PAGE, Entry
+from monitor.state.migrations import FORMAT_VERSION, migrate
 
 STATE_FILE, SPARE_FILE, LOCK_FILE = "state.db", "spare.db", "lock"
 WRITE_AHEAD_BYTES = 8 << 20  # arrays given to `put` leave memory once there is this much of them
@@ -80,6 +80,8 @@ class Store:
             self._spare = None if spare is None else _open_spare(directory / SPARE_FILE)
             if self._spare:
                 opened.callback(self._spare.close)
+            if self._main.version < FORMAT_VERSION:
+                self._migrate()
             self._opened = opened.pop_all()
 
     def sections(self) -> list[str]:
@@ -148,6 +150,15 @@ class Store:
     def close(self) -> None:
         """Release the directory. What was not committed is forgotten."""
         self._opened.close()
+
+    def _migrate(self) -> None:
+        """Stage every section in today's format. The file keeps the old until the next commit."""
+        log.info("converting the state from format %d to %d", self._main.version, FORMAT_VERSION)
+        for name, entries in self._main.entries.items():
+            blocks = {key: entry for key, entry in entries.items() if entry.is_blob}
+            old = {key: self.get(name, key) for key in entries if key not in blocks}
+            self.save(name, migrate(name, old, self._main.version))
+            self._staged[name] |= blocks
 
     def _unwritten(self) -> dict[tuple[str, str], Value]:
         return {

@@ -8,7 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from monitor.compiled import inner_kernel, kernel
-from monitor.events import UNLABELLED, Events, Floats, Ints, Snapshot
+from monitor.events import UNLABELLED, Events, Floats, Ints
+from monitor.saved import Saved
 from monitor.stats.binning import bin_groups
 from monitor.stats.histogram import (
     NEG,
@@ -26,6 +27,11 @@ from monitor.stats.sums import BINS, FN, FP, SQUARE, TN, TP, WIDTH
 T = TypeVar("T")
 
 EXACT = 1 << 60  # a size limit that no histogram reaches
+
+
+class SavedCounts(Saved, frozen=True):
+    sums: Floats
+    bins: Floats
 
 
 @dataclass(frozen=True)
@@ -85,12 +91,12 @@ class Counts:
                 sums[:, SQUARE + cell] = sums[:, cell] * typical
         return Counts(sums, self.bins)
 
-    def snapshot(self, name: str) -> Snapshot:
-        return {f"{name}/sums": self._frozen[0], f"{name}/bins": self._frozen[1]}
+    def snapshot(self) -> SavedCounts:
+        return SavedCounts(*self._frozen)
 
     @classmethod
-    def restored(cls, saved: Snapshot, name: str) -> "Counts":
-        return cls(saved[f"{name}/sums"], saved[f"{name}/bins"])
+    def restored(cls, saved: SavedCounts) -> "Counts":
+        return cls(saved.sums, saved.bins)
 
     @cached_property
     def _bounds(self) -> Ints:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from monitor.compiled import kernel
-from monitor.events import Ints, Snapshot
-from monitor.stats.counts import Batch, Counts
+from monitor.events import Ints
+from monitor.saved import Saved
+from monitor.stats.counts import Batch, Counts, SavedCounts
 from monitor.stats.sums import COUNT
 
 PANES = 30
@@ -20,6 +21,10 @@ def pane_bins(series: int) -> int:
 def shown_bins(series: int) -> int:
     """Bins a histogram in a report, where they only draw curves and measure drift."""
     return max(pane_bins(series) // 2, 256 if series <= 256 else 128)
+
+
+class SavedTimeWindow(Saved, frozen=True):
+    panes: dict[int, SavedCounts]
 
 
 class TimeWindow:
@@ -69,14 +74,11 @@ class TimeWindow:
         self._shown = panes, self._closed[1].merge(recent).ranked(shown_bins(used))
         return self._shown[1]
 
-    def snapshot(self) -> Snapshot:
-        saved: Snapshot = {"panes": list(self._panes)}
-        for index, pane in self._panes.items():
-            saved |= pane.snapshot(str(index))
-        return saved
+    def snapshot(self) -> SavedTimeWindow:
+        return SavedTimeWindow({index: pane.snapshot() for index, pane in self._panes.items()})
 
-    def restore(self, saved: Snapshot) -> None:
-        self._panes = {index: Counts.restored(saved, str(index)) for index in saved["panes"]}
+    def restore(self, saved: SavedTimeWindow) -> None:
+        self._panes = {index: Counts.restored(pane) for index, pane in saved.panes.items()}
 
 
 @kernel

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monitor.state.database import FORMAT_VERSION
+from monitor.state.migrations import FORMAT_VERSION
 from monitor.state.store import STATE_FILE
 from tests.reliability.helpers import later
 from tests.reliability.traffic import MONITORS, START

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from monitor.state.database import FORMAT_VERSION
+from monitor.state.migrations import FORMAT_VERSION
 from tests.reliability import sample
 from tests.reliability.helpers import MONITOR, contents, write
 from tests.support.daemon import Daemon, Scrape, scorewatch
