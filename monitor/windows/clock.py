@@ -48,13 +48,14 @@ class SavedClock(Saved, frozen=True):
     support: int  # events that agreed with the reading, up to QUORUM
     proposal: int  # where a jump would lead
     proposal_start: int
+    widest_step: int  # from one event to the next, on the way to the proposal
     votes: int  # the proposal's lead; 0 if there is no proposal
 
 
 # The kernel has the same fields in an array.
 FIELDS = SavedClock.__struct_fields__
 READING, LATEST, START, PREVIOUS, USUAL_DISTANCE, IDLE, ROWS, SUPPORT = range(8)
-PROPOSAL, PROPOSAL_START, VOTES = range(8, len(FIELDS))
+PROPOSAL, PROPOSAL_START, WIDEST_STEP, VOTES = range(8, len(FIELDS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,15 +192,9 @@ def _take(state: Ints, time: int, events: int) -> bool:
         state[IDLE] = 0
 
     tolerance = LEAST_TOLERANCE + USUAL_DISTANCES * state[USUAL_DISTANCE]
-    # The limit keeps one stray from widening the tolerance by much.
-    distance = min(abs(time - state[PREVIOUS]), tolerance)
-    state[ROWS] = min(state[ROWS] + 1, 1 << MEMORY_BITS)
-    state[USUAL_DISTANCE] += (distance - state[USUAL_DISTANCE]) // state[ROWS]
-    state[PREVIOUS] = time
-
-    # While the pace of a sparse stream is being learned, its events look like jumps at first.
-    if state[VOTES] and abs(state[PROPOSAL_START] - state[READING]) <= tolerance:
-        state[READING] = max(state[READING], state[PROPOSAL])
+    # While the pace of a sparse stream is being learned, its steps look like jumps at first.
+    if state[VOTES] and state[WIDEST_STEP] <= tolerance:
+        state[READING] = max(state[READING], state[PREVIOUS])
         state[SUPPORT] = min(QUORUM, state[SUPPORT] + state[VOTES])
         state[VOTES] = 0
 
@@ -224,6 +219,12 @@ def _take(state: Ints, time: int, events: int) -> bool:
     if time < state[LATEST] - tolerance:
         state[LATEST] = state[READING]
     state[LATEST] = max(state[LATEST], state[READING], time)
+
+    # The limit keeps one stray from widening the tolerance by much.
+    distance = min(abs(time - state[PREVIOUS]), tolerance)
+    state[ROWS] = min(state[ROWS] + 1, 1 << MEMORY_BITS)
+    state[USUAL_DISTANCE] += (distance - state[USUAL_DISTANCE]) // state[ROWS]
+    state[PREVIOUS] = time
     return has_jumped and not is_settled
 
 
@@ -236,9 +237,11 @@ def _vote_for_jump(state: Ints, time: int, events: int, tolerance: int) -> bool:
     """
     if state[VOTES] == 0 or time < state[PROPOSAL] - tolerance:
         state[PROPOSAL] = state[PROPOSAL_START] = time
+        state[WIDEST_STEP] = abs(time - state[READING])
         state[VOTES] = 0
     elif time <= state[PROPOSAL] + tolerance + state[IDLE]:
         state[PROPOSAL] = max(state[PROPOSAL], time)
+    state[WIDEST_STEP] = max(state[WIDEST_STEP], abs(time - state[PREVIOUS]))
     state[VOTES] += events
     if state[VOTES] < QUORUM:
         return False

@@ -95,7 +95,7 @@ def test_a_first_event_that_is_a_stray_starts_nothing(seed, stray):
     assert clock.reading == clock.latest == time.max()
 
 
-@pytest.mark.parametrize("gap", [1000, SECOND, HOUR, DAY])
+@pytest.mark.parametrize("gap", [1000, SECOND, HOUR, 7 * DAY])
 def test_a_steady_stream_is_followed_event_by_event(gap):
     time = START + gap * np.arange(500)
     clock = EventClock()
