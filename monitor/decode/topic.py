@@ -40,7 +40,7 @@ class TopicDecoder:
         self.parts = RecordParts(keys=self.needs_keys, schema_header=uses_registry)
         paths = list(dict.fromkeys(key.path for key in self._keys if key.path))
         self._format = format
-        self._decoder = make_decoder(format, paths, schema, registry)
+        self._decoder = make_decoder(format, paths, schema, registry, topic)
         self._samples: deque[bytes] = deque(maxlen=SAMPLES)
         self._unreadable_sample = b""
 

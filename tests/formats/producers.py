@@ -58,7 +58,9 @@ def framed(schema_id, body):
 
 
 def connect(registry, format, paths, **settings):
-    return make_decoder(format, paths, None, RegistrySettings(url=registry.url, **settings))
+    return make_decoder(
+        format, paths, None, RegistrySettings(url=registry.url, **settings), "scores"
+    )
 
 
 def decode(decoder, values):

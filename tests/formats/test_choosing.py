@@ -2,6 +2,7 @@
 
 import random
 import sys
+import zlib
 
 import pytest
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -46,7 +47,16 @@ def test_a_value_in_another_format_names_that_format(registry):
         assert "schema.file" in format_hint(avro[5:], configured)
         assert "schema.file" in format_hint(protobuf[6:], configured)
     assert "format: protobuf" in format_hint(protobuf[6:], "avro")
-    assert "ids in headers" in format_hint(avro[5:], "avro")
+    assert "Apicurio's record headers" in format_hint(avro[5:], "avro")
+
+
+@pytest.mark.parametrize("configured", FORMATS)
+@pytest.mark.parametrize("body", [JSON, b"\x02" * 9])
+def test_other_registries_framing_is_named(configured, body):
+    version = bytes(range(16))
+    assert "AWS Glue" in format_hint(b"\x03\x00" + version + body, configured)
+    assert "AWS Glue" in format_hint(b"\x03\x05" + version + zlib.compress(body), configured)
+    assert "Apicurio" in format_hint(b"\0" + (42).to_bytes(8) + body, configured)
 
 
 @pytest.mark.parametrize("value", [b"", b"\0", b"0.5,1", b'{"a": "\xe9', b'{"a":' * 3000], ids=len)
@@ -57,4 +67,4 @@ def test_no_hint_without_a_better_guess(value):
 def test_any_bytes_get_one_of_a_few_fixed_sentences():
     rng = random.Random(6)
     values = [rng.choice([b"", bytes(5)]) + rng.randbytes(rng.randint(0, 20)) for _ in range(3000)]
-    assert len({format_hint(value, rng.choice(FORMATS)) for value in values}) < 12
+    assert len({format_hint(value, rng.choice(FORMATS)) for value in values}) < 15

@@ -2,8 +2,15 @@
 
 import json
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
+
+FIRST_GUID = 0x9C2F_41D7_0B6E_83A5_5E10_77C4_D000_0000
+
+
+def guid_of(schema_id):
+    return str(uuid.UUID(int=FIRST_GUID + schema_id))
 
 
 class LocalRegistry:
@@ -14,6 +21,8 @@ class LocalRegistry:
         self.tells_max_id = True  # Confluent's does; some others ignore `fetchMaxId`
         self.refuses_format = False  # answer `format=serialized` with 501, as Redpanda may
         self.context = None  # the schemas are only under /contexts/NAME
+        self.unknown_id = None  # (status, body) for an id that it lacks, in place of a 404
+        self.strict_subject = False  # an id that is not under the given `subject` is not found
         self.fault = None  # (status, body, headers): the answer to every request
         self.hidden = {}  # id: how many more requests do not find it, as on a lagging replica
         self.open = threading.Event()  # requests hang while this is clear
@@ -58,16 +67,24 @@ class LocalRegistry:
         if self.refuses_format and query.get("format"):
             return 501, {"error_code": 501, "message": "Unsupported format"}
         parts = [unquote(part) for part in path.strip("/").split("/")]
-        if self.context and parts[:2] != ["contexts", self.context]:
+        if parts[:2] == ["contexts", self.context]:
+            parts = parts[2:]
+        elif self.context and parts[0] == "subjects" and parts[1].startswith(f":{self.context}:"):
+            parts[1] = parts[1].split(":", 2)[2]
+        elif self.context and query.get("subject") not in self._subjects:
+            # Given a subject, Confluent's looks for it in every context.
             return 404, {"error_code": 40403, "message": "Schema not found"}
-        match method, parts[2:] if self.context else parts:
+        match method, parts:
+            case "GET", ["schemas", "guids", guid]:
+                return self._by_id(uuid.UUID(guid).int - FIRST_GUID, query)
             case "GET", ["schemas", "ids", number]:
                 return self._by_id(int(number), query)
             case "GET", ["subjects", subject, "versions", version]:
-                return self._version(subject, int(version))
+                return self._version(subject, version)
             case "POST", ["subjects", subject, "versions"]:
                 kind, references = body.get("schemaType", "AVRO"), body.get("references")
-                return 200, {"id": self.register(subject, body["schema"], kind, references)}
+                schema_id = self.register(subject, body["schema"], kind, references)
+                return 200, {"id": schema_id, "guid": guid_of(schema_id)}
             case "POST", ["subjects", subject]:
                 for version, schema_id in enumerate(self._subjects.get(subject, []), 1):
                     if self._schemas[schema_id]["schema"] == body["schema"]:
@@ -79,14 +96,19 @@ class LocalRegistry:
         hidden = self.hidden.get(schema_id, 0)
         if hidden:
             self.hidden[schema_id] -= 1
-        if hidden or schema_id not in self._schemas:
-            return 404, {"error_code": 40403, "message": f"Schema {schema_id} not found"}
+        subject = query.get("subject")
+        is_elsewhere = subject and schema_id not in self._subjects.get(subject, [])
+        if hidden or schema_id not in self._schemas or (self.strict_subject and is_elsewhere):
+            return self.unknown_id or (404, {"error_code": 40403, "message": "Schema not found"})
         if query.get("format") and self._schemas[schema_id].get("schemaType") != "PROTOBUF":
             # As in Confluent's versions whose other schema types know no formats.
             return 500, {"error_code": 500, "message": "Format not supported"}
+        answer = dict(self._schemas[schema_id])
+        if self.context and subject:
+            answer["subject"] = f":{self.context}:{subject}"
         if self.tells_max_id and query.get("fetchMaxId") == "true":
-            return 200, self._schemas[schema_id] | {"maxId": self._highest_visible()}
-        return 200, self._schemas[schema_id]
+            answer["maxId"] = self._highest_visible()
+        return 200, answer
 
     def _highest_visible(self):
         return max(i for i in self._schemas if not self.hidden.get(i))
@@ -94,6 +116,7 @@ class LocalRegistry:
     def _version(self, subject, version):
         if subject not in self._subjects:
             return 404, {"error_code": 40401, "message": "Subject not found"}
+        version = len(self._subjects[subject]) if version == "latest" else int(version)
         if not 1 <= version <= len(self._subjects[subject]):
             return 404, {"error_code": 40402, "message": "Version not found"}
         schema_id = self._subjects[subject][version - 1]
@@ -101,6 +124,7 @@ class LocalRegistry:
             "subject": subject,
             "version": version,
             "id": schema_id,
+            "guid": guid_of(schema_id),
         }
 
 

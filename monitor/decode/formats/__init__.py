@@ -17,6 +17,7 @@ def make_decoder(
     paths: Sequence[str],
     schema: SchemaFile | None,
     registry: RegistrySettings | None,
+    topic: str = "",
 ) -> Decoder:
     """A decoder of `paths`. Reads local files but not the network, and raises `InputError`."""
     if format == "json":
@@ -52,6 +53,6 @@ def make_decoder(
     from monitor.decode.formats.registry import Registry
 
     lookup = SchemaLookup(
-        Registry(registry), format, lambda sources: module.from_registry(sources, paths)
+        Registry(registry, topic), format, lambda sources: module.from_registry(sources, paths)
     )
     return RegistryDecoder(paths, lookup.resolve)

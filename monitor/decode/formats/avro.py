@@ -11,7 +11,14 @@ from uuid import UUID
 import numpy as np
 from fastavro import parse_schema, schemaless_reader
 
-from monitor.decode.formats.framing import HEADER, SchemaError, Source, Spans, Table, is_framed
+from monitor.decode.formats.framing import (
+    PREFIX,
+    DecodedBuilder,
+    SchemaError,
+    SchemaText,
+    Spans,
+    is_framed,
+)
 from monitor.decode.formats.values import (
     BadItemError,
     Route,
@@ -34,14 +41,14 @@ WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 NEVER: list[Any] = []  # a union without branches: reading it fails
 
 
-def from_registry(sources: Sequence[Source], paths: Sequence[str]) -> "AvroReader":
+def from_registry(sources: Sequence[SchemaText], paths: Sequence[str]) -> "AvroReader":
     return AvroReader([source.text for source in sources], paths)
 
 
-def from_file(schema: SchemaFile, paths: Sequence[str]) -> "FileDecoder":
+def from_file(schema: SchemaFile, paths: Sequence[str]) -> "AvroFileDecoder":
     if schema.message is not None:
         raise SchemaError("schema.message is for Protobuf only; remove it")
-    return FileDecoder(AvroReader([Path(schema.file).read_bytes()], paths), paths)
+    return AvroFileDecoder(AvroReader([Path(schema.file).read_bytes()], paths), paths)
 
 
 class AvroReader:
@@ -92,7 +99,7 @@ class AvroReader:
         return dotted_names(event["_"])
 
 
-class FileDecoder:
+class AvroFileDecoder:
     """Reads framed and unframed values with one local schema."""
 
     def __init__(self, reader: AvroReader, paths: Sequence[str]) -> None:
@@ -101,12 +108,12 @@ class FileDecoder:
         self._lead = 0  # of framed over unframed values
 
     def decode(self, values: Packed) -> Decoded:
-        table, spans = Table(self._paths, len(values)), Spans.of(values)
+        builder, spans = DecodedBuilder(self._paths, len(values)), Spans.of(values)
         for rows in spans.chunks(np.arange(len(values))):
             events, ambiguous = self._events(spans[rows].items())
-            table.put(rows, self._reader.columns(events))
-            table.reject(rows[ambiguous], AMBIGUOUS)
-        return table.done()
+            builder.put(rows, self._reader.columns(events))
+            builder.reject(rows[ambiguous], AMBIGUOUS)
+        return builder.done()
 
     def _events(self, items: list[bytes]) -> tuple[list[Any], list[int]]:
         """The events, and the rows that cannot be told to be framed or unframed.
@@ -114,7 +121,7 @@ class FileDecoder:
         An unframed value may start with a zero byte too. One that fits the schema both ways is
         taken to be written like most others on its topic.
         """
-        bodies = {row: item[HEADER:] for row, item in enumerate(items) if is_framed(item)}
+        bodies = {row: item[PREFIX:] for row, item in enumerate(items) if is_framed(item)}
         if self._lead == SETTLED:
             framed = self._fitting(bodies)
             bare = self._fitting({row: v for row, v in enumerate(items) if row not in framed})
@@ -135,7 +142,7 @@ class FileDecoder:
         return {row: event for row, event in events if event is not None}
 
     def field_names(self, value: bytes) -> list[str]:
-        names = self._reader.field_names(value[HEADER:]) if is_framed(value) else []
+        names = self._reader.field_names(value[PREFIX:]) if is_framed(value) else []
         return names or self._reader.field_names(value)
 
 

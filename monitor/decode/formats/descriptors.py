@@ -22,7 +22,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
-from monitor.decode.formats.framing import SchemaError, Source
+from monitor.decode.formats.framing import SchemaError, SchemaText
 
 COMPILE_SECONDS = 30
 
@@ -53,7 +53,7 @@ CONFLUENT_FILES = {
 Files = dict[str, FileDescriptorProto]  # by name, each after the files that it imports
 
 
-def from_sources(sources: Sequence[Source]) -> Files:
+def from_sources(sources: Sequence[SchemaText]) -> Files:
     """Registry schemas, which are base64 descriptors or, from some registries, .proto text."""
     given: Files = {}
     for name, text in sources:

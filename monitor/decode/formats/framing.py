@@ -1,8 +1,16 @@
-"""The Confluent wire format: a zero byte, a 4-byte schema id, then the encoded event."""
+"""The Confluent wire format, in which a prefix names the schema of each value.
+
+    0x00 | schema id, 4 bytes    | for Protobuf, message indexes | the encoded event
+    0x01 | schema GUID, 16 bytes | for Protobuf, message indexes | the encoded event
+
+A producer may put everything before the event into a record header instead. The Kafka reader
+joins the two again, so this module only ever sees a prefix.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
+from uuid import UUID
 
 import numpy as np
 
@@ -10,7 +18,10 @@ from monitor.decode.columns import as_list
 from monitor.decode.records import Decoded, NotYetError, Packed
 from monitor.events import Bytes, Ints, Rows
 
-HEADER = 5
+ID_MAGIC = 0
+GUID_MAGIC = 1
+PREFIX = 5  # bytes, with a schema id
+GUID_PREFIX = 17
 MAX_INDEXES = 100  # how deeply Protobuf message types may be nested
 # Decoded events take many times their encoded size, so only this much is decoded at once.
 CHUNK_BYTES = 128 * 1024
@@ -20,12 +31,14 @@ WRONG_FORMAT = "wrong_format"
 UNKNOWN_SCHEMA = "unknown_schema"
 BAD_SCHEMA = "bad_schema"
 
+SchemaId: TypeAlias = int | UUID
+
 
 class SchemaError(Exception):
     """A schema cannot be used. The message says why."""
 
 
-class Source(NamedTuple):
+class SchemaText(NamedTuple):
     """A schema's text, and the name by which other schemas refer to it."""
 
     name: str
@@ -55,10 +68,11 @@ class Spans:
         return self.ends - self.starts
 
     def byte(self, at: int) -> Bytes:
-        """One byte of each; meaningless for those that are shorter."""
+        """The byte at this place in each string. It is meaningless for shorter strings."""
         return np.frombuffer(self.data, np.uint8).take(self.starts + at, mode="clip")
 
     def after(self, count: int) -> "Spans":
+        """The same strings without their first `count` bytes."""
         return Spans(self.data, np.minimum(self.starts + count, self.ends), self.ends)
 
     def items(self) -> list[bytes]:
@@ -72,8 +86,8 @@ class Spans:
             yield from np.split(rows, np.flatnonzero(np.diff(chunk)) + 1)
 
 
-class Reader(Protocol):
-    """Reads what follows the header, in values that share a schema."""
+class SchemaReader(Protocol):
+    """Reads what follows the prefix, in values that share a schema."""
 
     def read(self, bodies: Spans) -> Decoded: ...
 
@@ -81,7 +95,7 @@ class Reader(Protocol):
 
 
 def is_framed(value: bytes) -> bool:
-    return len(value) >= HEADER and value[0] == 0
+    return len(value) >= PREFIX and value[0] == ID_MAGIC
 
 
 def varint(data: bytes, at: int) -> tuple[int, int]:
@@ -108,7 +122,7 @@ def message_indexes(body: bytes) -> tuple[tuple[int, ...], int]:
     return tuple(index // 2 for index in indexes) or (0,), at
 
 
-class Table:
+class DecodedBuilder:
     """A `Decoded` that is filled in group by group."""
 
     def __init__(self, paths: Sequence[str], size: int) -> None:
@@ -135,44 +149,66 @@ class Table:
 
 
 # From how often each id occurs, to each id's reader or the reason to reject its values.
-Resolve = Callable[[Mapping[int, int]], Mapping[int, Reader | str]]
+Resolve = Callable[[Mapping[SchemaId, int]], Mapping[SchemaId, SchemaReader | str]]
 
 
 class RegistryDecoder:
-    """Reads each value with the schema that its header names."""
+    """Reads each value with the schema that its prefix names."""
 
     def __init__(self, paths: Sequence[str], resolve: Resolve) -> None:
         self._paths = paths
         self._resolve = resolve
 
     def decode(self, values: Packed) -> Decoded:
-        table, spans = Table(self._paths, len(values)), Spans.of(values)
-        unframed = (spans.sizes > 0) & (spans.byte(0) != 0)
-        short = spans.sizes < HEADER
-        table.reject(np.flatnonzero(short), MALFORMED)
-        table.reject(np.flatnonzero(unframed), WRONG_FORMAT)
+        spans = Spans.of(values)
+        sizes = spans.sizes
+        magic = spans.byte(0)
+        has_id = (magic == ID_MAGIC) & (sizes >= PREFIX)
+        has_guid = (magic == GUID_MAGIC) & (sizes >= GUID_PREFIX)
+        is_cut_short = (sizes == 0) | ((magic == ID_MAGIC) & ~has_id)
 
-        rows = np.flatnonzero(~unframed & ~short)
-        ids = np.column_stack([spans.byte(at) for at in range(1, HEADER)]).view(">u4")[rows, 0]
-        distinct, counts = np.unique(ids, return_counts=True)
-        readers = self._resolve(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
-        groups = np.split(rows[np.argsort(ids, kind="stable")], np.cumsum(counts))[:-1]
-        bodies = spans.after(HEADER)
-        for schema_id, group in zip(distinct.tolist(), groups, strict=True):
+        builder = DecodedBuilder(self._paths, len(values))
+        builder.reject(np.flatnonzero(is_cut_short), MALFORMED)
+        builder.reject(np.flatnonzero(~(has_id | has_guid | is_cut_short)), WRONG_FORMAT)
+
+        groups = _group_by_schema(spans, np.flatnonzero(has_id), PREFIX)
+        groups |= _group_by_schema(spans, np.flatnonzero(has_guid), GUID_PREFIX)
+        readers = self._resolve({schema_id: len(rows) for schema_id, rows in groups.items()})
+        for schema_id, rows in groups.items():
             reader = readers[schema_id]
             if isinstance(reader, str):
-                table.reject(group, reader)
+                builder.reject(rows, reader)
                 continue
-            for chunk in bodies.chunks(group):
-                table.put(chunk, reader.read(bodies[chunk]))
-        return table.done()
+            prefix = PREFIX if isinstance(schema_id, int) else GUID_PREFIX
+            for chunk in spans.chunks(rows):
+                builder.put(chunk, reader.read(spans[chunk].after(prefix)))
+        return builder.done()
 
     def field_names(self, value: bytes) -> list[str]:
-        if not is_framed(value):
+        prefix = GUID_PREFIX if value.startswith(bytes([GUID_MAGIC])) else PREFIX
+        if len(value) < prefix or value[0] not in (ID_MAGIC, GUID_MAGIC):
             return []
-        schema_id = int.from_bytes(value[1:HEADER])
+        schema_id = _schema_id(value[1:prefix])
         try:
             reader = self._resolve({schema_id: 1})[schema_id]
         except NotYetError:
             return []
-        return [] if isinstance(reader, str) else reader.field_names(value[HEADER:])
+        return [] if isinstance(reader, str) else reader.field_names(value[prefix:])
+
+
+def _schema_id(written: bytes) -> SchemaId:
+    return int.from_bytes(written) if len(written) == PREFIX - 1 else UUID(bytes=written)
+
+
+def _group_by_schema(spans: Spans, rows: Ints, prefix: int) -> dict[SchemaId, Ints]:
+    """The ascending rows of each schema, among values whose prefix has this many bytes."""
+    if not len(rows):
+        return {}
+    framed = spans[rows]
+    written = np.column_stack([framed.byte(at) for at in range(1, prefix)])
+    words = written.view(np.uint32)  # these sort much faster than strings of bytes
+    order = np.lexsort(words.T)
+    starts = np.flatnonzero(np.diff(words[order], axis=0).any(axis=1)) + 1
+    return {
+        _schema_id(written[group[0]].tobytes()): rows[group] for group in np.split(order, starts)
+    }

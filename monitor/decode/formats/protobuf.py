@@ -16,12 +16,12 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from monitor.decode.formats import descriptors
 from monitor.decode.formats.framing import (
     CHUNK_BYTES,
-    HEADER,
     MALFORMED,
+    PREFIX,
+    DecodedBuilder,
     SchemaError,
-    Source,
+    SchemaText,
     Spans,
-    Table,
     is_framed,
     message_indexes,
 )
@@ -50,12 +50,12 @@ UNSET_NAME = re.compile(r"(.*_)?(UNSPECIFIED|UNKNOWN)", re.IGNORECASE)
 WRAPPER = re.compile(r"google\.protobuf\.(Double|Float|U?Int(32|64)|Bool|String|Bytes)Value")
 
 
-def from_registry(sources: Sequence[Source], paths: Sequence[str]) -> "ProtobufReader":
+def from_registry(sources: Sequence[SchemaText], paths: Sequence[str]) -> "ProtobufReader":
     files = descriptors.from_sources(sources)
     return ProtobufReader(files, descriptors.messages(files[sources[-1].name]), paths, local=False)
 
 
-def from_file(schema: SchemaFile, paths: Sequence[str]) -> "FileDecoder":
+def from_file(schema: SchemaFile, paths: Sequence[str]) -> "ProtobufFileDecoder":
     files, roots = descriptors.from_path(Path(schema.file))
     every = [
         (file, indexes, name)
@@ -72,7 +72,9 @@ def from_file(schema: SchemaFile, paths: Sequence[str]) -> "FileDecoder":
         names = ", ".join(name for _, _, name in found or outer)
         raise SchemaError(f"set schema.message to the topic's message, one of: {names}")
     _, indexes, name = found[0]
-    return FileDecoder(ProtobufReader(files, {indexes: name}, paths, local=True), indexes, paths)
+    return ProtobufFileDecoder(
+        ProtobufReader(files, {indexes: name}, paths, local=True), indexes, paths
+    )
 
 
 class ProtobufReader:
@@ -91,7 +93,7 @@ class ProtobufReader:
         self._types: dict[tuple[int, ...], _TypeReader] = {}
 
     def read(self, bodies: Spans) -> Decoded:
-        table, left = Table(self._paths, len(bodies)), np.ones(len(bodies), bool)
+        builder, left = DecodedBuilder(self._paths, len(bodies)), np.ones(len(bodies), bool)
         while left.any():
             # The first value left, and all others with the same indexes.
             rows = np.array([left.argmax()])
@@ -99,7 +101,7 @@ class ProtobufReader:
             try:
                 indexes, start = message_indexes(body)
             except ValueError:
-                table.reject(rows, MALFORMED)
+                builder.reject(rows, MALFORMED)
             else:
                 rows = np.flatnonzero(left & (bodies.sizes >= start))
                 for at in range(start):
@@ -107,11 +109,11 @@ class ProtobufReader:
                         break
                     rows = rows[bodies[rows].byte(at) == body[at]]
                 if indexes in self._names:
-                    table.put(rows, self.read_type(indexes, bodies[rows].after(start)))
+                    builder.put(rows, self.read_type(indexes, bodies[rows].after(start)))
                 else:
-                    table.reject(rows, OTHER_MESSAGE if self._local else MALFORMED)
+                    builder.reject(rows, OTHER_MESSAGE if self._local else MALFORMED)
             left[rows] = False
-        return table.done()
+        return builder.done()
 
     def read_type(self, indexes: tuple[int, ...], payloads: Spans) -> Decoded:
         if indexes not in self._types:
@@ -142,7 +144,7 @@ class ProtobufReader:
         return dotted_names(event)
 
 
-class FileDecoder:
+class ProtobufFileDecoder:
     """Reads framed and unframed values as one message type. No message starts with a zero."""
 
     def __init__(
@@ -152,21 +154,21 @@ class FileDecoder:
         self._lead = 0  # of framed over unframed values
 
     def decode(self, values: Packed) -> Decoded:
-        table, spans = Table(self._paths, len(values)), Spans.of(values)
+        builder, spans = DecodedBuilder(self._paths, len(values)), Spans.of(values)
         is_empty = spans.sizes == 0
         unframed = ~is_empty & (spans.byte(0) != 0)
         self._lead += int((~is_empty).sum() - 2 * unframed.sum())
         if self._lead <= 0:  # without framing, score 0.0 with label 0 takes no bytes
             unframed |= is_empty
         for rows in spans.chunks(np.flatnonzero(unframed)):
-            table.put(rows, self._reader.read_type(self._indexes, spans[rows]))
+            builder.put(rows, self._reader.read_type(self._indexes, spans[rows]))
         for rows in spans.chunks(np.flatnonzero(~unframed)):
-            table.put(rows, self._reader.read(spans[rows].after(HEADER)))
-        return table.done()
+            builder.put(rows, self._reader.read(spans[rows].after(PREFIX)))
+        return builder.done()
 
     def field_names(self, value: bytes) -> list[str]:
         if is_framed(value):
-            return self._reader.field_names(value[HEADER:])
+            return self._reader.field_names(value[PREFIX:])
         return self._reader.type_field_names(self._indexes, value) if value else []
 
 

@@ -2,6 +2,7 @@
 
 import ssl
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPException
 from urllib.error import HTTPError, URLError
@@ -12,7 +13,7 @@ import msgspec
 
 from monitor.config.schema import RegistrySettings
 from monitor.credentials import NoRedirects, basic_auth, load_certificate
-from monitor.decode.formats.framing import SchemaError, Source
+from monitor.decode.formats.framing import SchemaError, SchemaId, SchemaText
 from monitor.decode.records import NotYetError
 from monitor.errors import InputError
 
@@ -34,6 +35,10 @@ ADVICE = {
 }
 
 
+class ForbiddenError(NotYetError):
+    """HTTP 403: the account may not read a schema, or the registry hides that it has none."""
+
+
 class Reference(msgspec.Struct, frozen=True):
     name: str
     subject: str
@@ -42,6 +47,8 @@ class Reference(msgspec.Struct, frozen=True):
 
 class Schema(msgspec.Struct, frozen=True, rename="camel"):
     schema: str
+    id: int | None = None
+    subject: str | None = None  # ":.CONTEXT:NAME" in a context; not every registry tells
     schema_type: str | None = None  # left out for Avro
     references: list[Reference] | None = None
     max_id: int | None = None  # the highest id given out so far; not every registry tells
@@ -51,12 +58,12 @@ class Schema(msgspec.Struct, frozen=True, rename="camel"):
         return (self.schema_type or "avro").lower()
 
 
-class _Failure(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     error_code: int
 
 
 @dataclass(frozen=True)
-class _Server:
+class _Address:
     url: str  # without credentials, and so fit for messages
     authorization: str | None
 
@@ -67,17 +74,32 @@ class _Server:
 class Registry:
     """Calls block, keep to a rate limit, and raise `NotYetError` if there is no proper answer."""
 
-    def __init__(self, settings: RegistrySettings) -> None:
+    def __init__(self, settings: RegistrySettings, topic: str) -> None:
+        self._subject = f"{topic}-value"  # as serializers name it by default
         self._servers = [_server(url.strip(), settings) for url in settings.url.split(",")]
         self._opener = build_opener(NoRedirects, HTTPSHandler(context=_tls_context(settings)))
         self._next_request = 0.0
 
-    def by_id(self, schema_id: int, format: str) -> Schema | None:
-        return self._get(f"schemas/ids/{schema_id}", format, fetchMaxId="true")
+    def by_id(self, schema_id: SchemaId, format: str) -> Schema | None:
+        """None if the registry says that it has no such schema."""
+        if not isinstance(schema_id, int):
+            return self._get(f"schemas/guids/{schema_id}", format)
+        # Each context counts its own ids, and the subject lets the registry find the right one.
+        # Producers may name their subjects in another way, so the id is also tried without it.
+        path = f"schemas/ids/{schema_id}"
+        with suppress(ForbiddenError):
+            if schema := self._get(path, format, fetchMaxId="true", subject=self._subject):
+                return schema
+        return self._get(path, format, fetchMaxId="true")
 
-    def sources(self, schema: Schema) -> list[Source]:
+    def latest_id(self) -> int | None:
+        """The id of the newest schema under the topic's subject."""
+        schema = self._get(_version_path(self._subject, "latest"), "")
+        return schema.id if schema else None
+
+    def with_references(self, schema: Schema) -> list[SchemaText]:
         """The schemas that `schema` refers to, each after its own references, then itself."""
-        sources: list[Source] = []
+        sources: list[SchemaText] = []
         started: set[Reference] = set()
 
         def add(name: str, current: Schema) -> None:
@@ -87,12 +109,12 @@ class Registry:
                 started.add(reference)
                 if len(started) > MAX_REFERENCES:
                     raise SchemaError(f"it has more than {MAX_REFERENCES} references")
-                path = f"subjects/{quote(reference.subject, safe='')}/versions/{reference.version}"
+                path = _version_path(_in_context_of(current, reference.subject), reference.version)
                 found = self._get(path, schema.format, deleted="true")
                 if found is None:
                     raise SchemaError(f"its reference {reference.name!r} is not in the registry")
                 add(reference.name, found)
-            sources.append(Source(name, current.schema))
+            sources.append(SchemaText(name, current.schema))
 
         add("<schema>", schema)
         return sources
@@ -100,12 +122,9 @@ class Registry:
     def _get(self, path: str, format: str, **query: str) -> Schema | None:
         if format == "protobuf":
             query["format"] = "serialized"  # a descriptor, which spares compiling the text
-        now = time.monotonic()
-        self._next_request = max(self._next_request, now - BURST / REQUESTS_PER_SECOND)
-        self._next_request += 1 / REQUESTS_PER_SECOND
-        time.sleep(max(0, self._next_request - now))
-
+        self._keep_to_rate_limit()
         server = self._servers[0]
+        status = None
         try:
             status, body = self._request(server, f"{path}?{urlencode(query)}")
             if status in NO_SUCH_FORMAT and query.pop("format", ""):
@@ -126,10 +145,17 @@ class Registry:
             problem = f"cannot be reached: {cause}"
             if isinstance(cause, ssl.SSLCertVerificationError):
                 problem += "; for a private authority, set kafka.schema_registry.ca_file"
-        self._servers.append(self._servers.pop(0))
-        raise NotYetError(f"the schema registry at {server.url} {problem}")
+        self._servers.append(self._servers.pop(0))  # the next request goes to the next address
+        error_type = ForbiddenError if status == 403 else NotYetError
+        raise error_type(f"the schema registry at {server.url} {problem}")
 
-    def _request(self, server: _Server, target: str) -> tuple[int, bytes]:
+    def _keep_to_rate_limit(self) -> None:
+        now = time.monotonic()
+        self._next_request = max(self._next_request, now - BURST / REQUESTS_PER_SECOND)
+        self._next_request += 1 / REQUESTS_PER_SECOND
+        time.sleep(max(0, self._next_request - now))
+
+    def _request(self, server: _Address, target: str) -> tuple[int, bytes]:
         request = Request(f"{server.url}/{target}")
         request.add_header("Accept", "application/vnd.schemaregistry.v1+json, application/json")
         if server.authorization:
@@ -150,14 +176,25 @@ class Registry:
             return response.status, bytes(body)
 
 
+def _version_path(subject: str, version: int | str) -> str:
+    return f"subjects/{quote(subject, safe='')}/versions/{version}"
+
+
+def _in_context_of(parent: Schema, subject: str) -> str:
+    """A reference that names no context means that of the schema which holds it."""
+    if parent.subject and parent.subject.startswith(":.") and not subject.startswith(":."):
+        return f":{parent.subject.split(':')[1]}:{subject}"
+    return subject
+
+
 def _error_code(body: bytes) -> int | None:
     try:
-        return msgspec.json.decode(body, type=_Failure).error_code
+        return msgspec.json.decode(body, type=_ErrorBody).error_code
     except ValueError:
         return None
 
 
-def _server(url: str, settings: RegistrySettings) -> _Server:
+def _server(url: str, settings: RegistrySettings) -> _Address:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -181,7 +218,7 @@ def _server(url: str, settings: RegistrySettings) -> _Server:
     elif password:
         raise InputError("kafka.schema_registry.password needs a username")
     host = parts.netloc.rpartition("@")[2]
-    return _Server(f"{parts.scheme}://{host}{parts.path.rstrip('/')}", authorization)
+    return _Address(f"{parts.scheme}://{host}{parts.path.rstrip('/')}", authorization)
 
 
 def _tls_context(settings: RegistrySettings) -> ssl.SSLContext:
@@ -193,6 +230,9 @@ def _tls_context(settings: RegistrySettings) -> ssl.SSLContext:
         raise InputError(
             f"kafka.schema_registry.ca_file {settings.ca_file} must be a PEM certificate: {error}"
         ) from None
+    # Python 3.13 would refuse an authority from plain `openssl req -x509`, for its lack of a key
+    # usage extension. Kafka's own clients accept it, and one authority often signs for both.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if settings.cert_file:
         names = "kafka.schema_registry.cert_file and key_file"
         load_certificate(context, settings.cert_file, settings.key_file, names)

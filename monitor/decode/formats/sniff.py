@@ -2,17 +2,44 @@
 
 import msgspec
 
-from monitor.decode.formats.framing import HEADER, is_framed, message_indexes, varint
+from monitor.decode.formats.framing import (
+    GUID_MAGIC,
+    GUID_PREFIX,
+    PREFIX,
+    is_framed,
+    message_indexes,
+    varint,
+)
 from monitor.settings import Format
 
 MAX_FIELDS = 100  # of a Protobuf message, to look at
 FIXED_SIZES = {1: 8, 5: 4}  # by Protobuf wire type; 0 is a number, and 2 has a length
 
+# AWS Glue's prefix is a version byte of 3, 0 for no compression or 5 for zlib, and a UUID.
+GLUE_STARTS = (b"\x03\x00", b"\x03\x05")
+GLUE_PREFIX = 18
+# Apicurio 2's is a zero byte and an 8-byte id, whose upper half is zero in practice.
+APICURIO_START = bytes(5)
+APICURIO_PREFIX = 9
+
 
 def format_hint(value: bytes, configured: Format) -> str | None:
     """What to set, if a value that could not be read looks like another format."""
-    if is_framed(value) and len(value) > HEADER:
-        return _framed_hint(value[HEADER:], configured)
+    if value.startswith(GLUE_STARTS) and len(value) >= GLUE_PREFIX:
+        return (
+            "The value has AWS Glue Schema Registry framing, which is not supported: "
+            "produce it with Confluent's framing, or with none and set schema.file."
+        )
+    if value.startswith(APICURIO_START) and any(value[PREFIX:APICURIO_PREFIX]):
+        return (
+            "The value has Apicurio Registry's framing with an 8-byte id, which is not supported: "
+            "set apicurio.registry.as-confluent on the producers, and use the registry's "
+            "Confluent-compatible address."
+        )
+    if value.startswith(bytes([GUID_MAGIC])) and len(value) > GUID_PREFIX:
+        return _framed_hint(value[GUID_PREFIX:], configured)
+    if is_framed(value) and len(value) > PREFIX:
+        return _framed_hint(value[PREFIX:], configured)
     if _is_json(value):
         return None if configured == "json" else "The value looks like JSON: set format: json."
     if not value or value[0] == 0 or _is_text(value):
@@ -22,13 +49,13 @@ def format_hint(value: bytes, configured: Format) -> str | None:
         guess = "protobuf" if protobuf else "avro (or protobuf)"
         return (
             "The value is binary, without Schema Registry framing: "
-            f"set format: {guess} and schema.file."
+            f"set format: {guess}, and schema.file unless a record header holds the schema id."
         )
     if protobuf and configured == "avro":
         return "The value looks like unframed Protobuf: set format: protobuf and schema.file."
     return (
-        "The value is binary, without Schema Registry framing (ids in headers are not read): "
-        "set schema.file to the schema that it was written with."
+        "The value is binary, without Schema Registry framing: set schema.file to the schema "
+        "that it was written with. Ids in Apicurio's record headers are not read."
     )
 
 
