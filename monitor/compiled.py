@@ -1,8 +1,11 @@
 """The `kernel` decorator: Numba compilation, cached on disk."""
 
+import logging
 import os
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -37,15 +40,47 @@ def _compile(function: F, **options: bool) -> F:
     for place in [numba.config.CACHE_DIR, *spare_cache]:
         numba.config.CACHE_DIR = str(place)
         try:
-            compiled.enable_caching()
+            compiled._cache = _forgiving_cache()(function)  # as `enable_caching` does
             break
         except RuntimeError:  # not writable
             continue
     return cast(F, compiled)
 
 
+@cache
+def _forgiving_cache() -> Any:
+    """Numba's cache class, changed so that a damaged file or a full disk costs only a compile."""
+    from numba.core.caching import FunctionCache
+
+    class ForgivingCache(FunctionCache):  # type: ignore[misc]
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            try:
+                return super().load_overload(signature, context)
+            except Exception:  # unpickling a damaged file can raise anything
+                with suppress(OSError):
+                    self.flush()  # an empty index, to which the new code can be added
+                return None
+
+        def save_overload(self, signature: Any, code: Any) -> None:
+            try:
+                super().save_overload(signature, code)
+            except Exception as error:  # also from a damaged index that could not be replaced
+                _warn_once(getattr(error, "strerror", None) or "its index is damaged")
+
+    return ForgivingCache
+
+
+@cache
+def _warn_once(cause: str) -> None:
+    log = logging.getLogger("scorewatch")
+    log.warning("compiled code cannot be cached (%s), so the next start compiles again", cause)
+
+
 def _fingerprint(function: Callable[..., Any]) -> int:
-    """Numba's cache misses changes to constants and callees in other files; its name will not."""
+    """A hash of a kernel with the constants and kernels that it uses, to become part of its name.
+
+    Numba's cache only notices changes to the kernel's own file, and would serve stale code.
+    """
     code = function.__code__
     parts: list[object] = [code.co_code, code.co_consts, os.environ.get("NUMBA_BOUNDSCHECK")]
     for name in code.co_names:
