@@ -5,21 +5,34 @@ import io
 import logging
 import math
 import os
+import signal
 import sys
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from monitor.errors import InputError, RunError
+
+SERVICES = ("run", "demo")  # the commands that go on until they are stopped
+
+
+class _ShowVersion(argparse.Action):
+    """Looks the version up only when asked, as that would delay every start."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(f"scorewatch {version('scorewatch')}")
+        parser.exit()
 
 
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="scorewatch", description="Live quality metrics and alerts for classifiers."
     )
-    top.add_argument("--version", action="version", version=f"%(prog)s {version('scorewatch')}")
+    top.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, help: str, config: bool = True) -> argparse.ArgumentParser:
@@ -29,7 +42,7 @@ def parser() -> argparse.ArgumentParser:
         return sub
 
     run = command("run", "run the daemon")
-    run.add_argument("--role", choices=["worker", "exporter"], help="one part of a scaled-out one")
+    run.add_argument("--role", choices=["worker", "exporter"], help="run one part of a scale-out")
 
     demo = command("demo", "watch a simulated model decay, on an embedded broker", config=False)
     demo.add_argument("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:8947, if free")
@@ -96,15 +109,30 @@ def _share(text: str) -> float:
     return number
 
 
+def _prepare_service(arguments: argparse.Namespace) -> None:
+    """Set signals for the time until the command, which is slow to import, sets its own."""
+    if sys.platform == "win32":
+        raise InputError(
+            f"`{arguments.command}` needs Linux or macOS. On Windows, use WSL or a container"
+        )
+    if arguments.owns_process:
+        # In a container this is process 1, which ignores any signal that it has no handler for.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+        # A reload has nothing to do yet, and by default its signal would kill.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+
 def main(argv: list[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
-    arguments.owns_process = argv is None  # else other code shares the modules that it imports
+    arguments.owns_process = argv is None  # if not, other code shares the modules that it imports
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only cost start-up time
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' text need not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("scorewatch").setLevel(logging.INFO)
     try:
+        if arguments.command in SERVICES:
+            _prepare_service(arguments)
         import_module(f"monitor.cli.{arguments.command.replace('-', '_')}").main(arguments)
         sys.stdout.flush()
     except (InputError, RunError) as error:

@@ -19,12 +19,11 @@ if TYPE_CHECKING:
 
 
 def main(arguments: Namespace) -> None:
-    # Until the daemon can act on it, a reload has nothing to do; by default it would kill.
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     load = partial(load_scaled_config if arguments.role else load_config, arguments.config)
     state_dir = Path(load().state_dir)
     if arguments.role != "worker":
-        with suppress(OSError):  # the store explains; Numba would make it, and not as private
+        # Numba would create it too, but readable by all. The store explains a failure later.
+        with suppress(OSError):
             state_dir.mkdir(0o700, parents=True, exist_ok=True)
     spare_cache.append(state_dir / "compiled")
     daemon = _make(arguments.role, load)
