@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+import resource
 import socket
 import ssl
 import threading
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 from tornado.httpserver import HTTPServer
+from tornado.iostream import IOStream
 from tornado.netutil import bind_sockets
 
 from monitor.config.rules import split_address
@@ -20,6 +22,40 @@ from monitor.export.status import Status
 
 IDLE_CONNECTION = 75.0  # seconds that a client may take to send a request
 MAX_REQUEST_BYTES = 16 << 10
+MAX_CONNECTIONS = 1024
+
+
+class _BoundedServer(HTTPServer):
+    """Keeps connections to a quarter of the files that the process may open.
+
+    The rest are for state and Kafka. At the limit, the connection that has gone longest without a
+    request makes way, so idle clients cannot lock out a scrape or a probe.
+    """
+
+    def initialize(self, *arguments: Any, **options: Any) -> None:
+        super().initialize(*arguments, **options)
+        open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        is_unlimited = open_files == resource.RLIM_INFINITY
+        self._limit = MAX_CONNECTIONS if is_unlimited else min(open_files // 4, MAX_CONNECTIONS)
+        self._streams: dict[IOStream, None] = {}  # the least recently used comes first
+
+    def handle_stream(self, stream: IOStream, address: Any) -> None:
+        if len(self._streams) >= self._limit:
+            oldest = next(iter(self._streams))
+            del self._streams[oldest]
+            oldest.close()
+        self._streams[stream] = None
+        super().handle_stream(stream, address)
+
+    def start_request(self, server_conn: Any, request_conn: Any) -> Any:
+        """Tornado calls this whenever a connection starts to wait for its next request."""
+        if server_conn.stream in self._streams:
+            self._streams[server_conn.stream] = self._streams.pop(server_conn.stream)
+        return super().start_request(server_conn, request_conn)
+
+    def on_close(self, server_conn: Any) -> None:
+        self._streams.pop(server_conn.stream, None)
+        super().on_close(server_conn)
 
 
 class Server:
@@ -63,7 +99,7 @@ class Server:
             runner.run(self._serve())
 
     async def _serve(self) -> None:
-        server = HTTPServer(
+        server = _BoundedServer(
             self.site,
             ssl_options=self._tls,
             idle_connection_timeout=IDLE_CONNECTION,
