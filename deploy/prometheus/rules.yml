@@ -2,7 +2,11 @@
 # puts it into a PrometheusRule. Needs Prometheus 2.42 or newer, and a job named scorewatch.
 #
 # `last_over_time(...[15m])` carries an alert through a restart or a missed scrape, yet ends it at
-# the first healthy sample. `without (instance, pod)` makes replicas raise one alert between them.
+# the instance's first healthy sample. `without (instance, pod)` makes replicas raise one alert
+# between them.
+#
+# A rule with a short `for` must not fire on the last sample of a pod that is gone. It carries a
+# sample for less time than its `for`, and only while the target still exists (`and ... up`).
 groups:
   # The daemon holds most of these states, with its own tests of significance, so they need no
   # `for`. The two that have one are plain comparisons, which can flicker.
@@ -129,7 +133,11 @@ groups:
           runbook_url: docs/runbook.md#scorewatchbaselinenotready
 
       - alert: ScorewatchSetupProblem
-        expr: max without (instance, pod) (last_over_time(scorewatch_monitor_problem[15m])) == 1
+        expr: |
+          max without (instance, pod) (
+            scorewatch_monitor_problem
+            or last_over_time(scorewatch_monitor_problem[3m]) and on (job, namespace, instance) up
+          ) == 1
         for: 10m
         keep_firing_for: 5m
         labels: {severity: warning}
@@ -182,7 +190,11 @@ groups:
           runbook_url: docs/runbook.md#scorewatchmanylabelsrejected
 
       - alert: ScorewatchKafkaDown
-        expr: min without (instance, pod) (last_over_time(scorewatch_kafka_up[15m])) == 0
+        expr: |
+          min without (instance, pod) (
+            scorewatch_kafka_up
+            or last_over_time(scorewatch_kafka_up[3m]) and on (job, namespace, instance) up
+          ) == 0
         for: 5m
         keep_firing_for: 2m
         labels: {severity: critical}
@@ -193,7 +205,10 @@ groups:
 
       - alert: ScorewatchTopicMissing
         expr: |
-          max without (instance, pod) (last_over_time(scorewatch_kafka_topic_missing[15m])) == 1
+          max without (instance, pod) (
+            scorewatch_kafka_topic_missing
+            or last_over_time(scorewatch_kafka_topic_missing[3m]) and on (job, namespace, instance) up
+          ) == 1
         for: 5m
         keep_firing_for: 2m
         labels: {severity: critical}
@@ -204,7 +219,10 @@ groups:
 
       - alert: ScorewatchTopicStalled
         expr: |
-          max without (instance, pod) (last_over_time(scorewatch_kafka_topic_stalled[15m])) == 1
+          max without (instance, pod) (
+            scorewatch_kafka_topic_stalled
+            or last_over_time(scorewatch_kafka_topic_stalled[3m]) and on (job, namespace, instance) up
+          ) == 1
         for: 5m
         keep_firing_for: 2m
         labels: {severity: critical}
@@ -231,7 +249,8 @@ groups:
           runbook_url: docs/runbook.md#scorewatchkafkalagging
 
       # Not `increase`, which misses the first gap: the series appears with it. Gaps tend to
-      # follow an outage, so the earlier count is looked for a week back.
+      # follow an outage, so the earlier count is looked for a week back. A pod that replaces
+      # another takes over its count under new labels, which the second `unless` allows for.
       - alert: ScorewatchKafkaGap
         expr: |
           max without (instance, pod) (
@@ -239,6 +258,9 @@ groups:
             unless
             last_over_time(scorewatch_kafka_gaps_total[15m])
               == last_over_time(scorewatch_kafka_gaps_total[7d] offset 1h)
+            unless
+            last_over_time(scorewatch_kafka_gaps_total[15m]) == ignoring (instance, pod) group_left
+              max without (instance, pod) (last_over_time(scorewatch_kafka_gaps_total[7d] offset 1h))
           )
         labels: {severity: warning}
         annotations:
@@ -247,7 +269,11 @@ groups:
           runbook_url: docs/runbook.md#scorewatchkafkagap
 
       - alert: ScorewatchCheckpointFailing
-        expr: min without (instance, pod) (last_over_time(scorewatch_checkpoint_ok[15m])) == 0
+        expr: |
+          min without (instance, pod) (
+            scorewatch_checkpoint_ok
+            or last_over_time(scorewatch_checkpoint_ok[3m]) and on (job, namespace, instance) up
+          ) == 0
         for: 5m
         keep_firing_for: 2m
         labels: {severity: warning}
@@ -257,7 +283,11 @@ groups:
           runbook_url: docs/runbook.md#scorewatchcheckpointfailing
 
       - alert: ScorewatchReloadRefused
-        expr: min without (instance, pod) (last_over_time(scorewatch_config_reload_ok[15m])) == 0
+        expr: |
+          min without (instance, pod) (
+            scorewatch_config_reload_ok
+            or last_over_time(scorewatch_config_reload_ok[3m]) and on (job, namespace, instance) up
+          ) == 0
         for: 5m
         labels: {severity: warning}
         annotations:

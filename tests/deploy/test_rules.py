@@ -195,6 +195,40 @@ CASES = {
         {"kafka_up{}": "0x2 stale 0x76", 'kafka_up{instance="b"}': "1x9 0x70"},
         {"": range(5, END)},
     ),
+    **{
+        f"{alert}: a pod that {story}": Case(
+            alert,
+            {
+                f'{metric}{{{own},instance="old"}}': f"_x{10 - minutes} {bad}x{minutes - 1} stale",
+                'up{instance="old"}': up,
+                f"{metric}{{{own}}}": f"_x11 {1 - bad}x69",
+            },
+            {},
+            minutes=range(24),
+        )
+        for alert, metric, own, bad in [
+            ("KafkaDown", "kafka_up", "", 0),
+            ("TopicMissing", "kafka_topic_missing", TOPIC, 1),
+            ("TopicStalled", "kafka_topic_stalled", TOPIC, 1),
+            ("CheckpointFailing", "checkpoint_ok", "", 0),
+            ("ReloadRefused", "config_reload_ok", "", 0),
+            ("SetupProblem", "monitor_problem", f'{M},cause="inverted"', 1),
+        ]
+        for story, minutes, up in [
+            ("is unwell for 4 minutes and is replaced", 4, "1x9 stale"),
+            ("is unwell once and dies", 1, "1x9 0x70"),
+        ]
+    },
+    "an old gap is no news in a new pod": Case(
+        "KafkaGap",
+        {
+            f'kafka_gaps_total{{{GAP},instance="old"}}': "1x99 stale",
+            f"kafka_gaps_total{{{GAP}}}": "_x101 1x98 2x99",
+            "up{}": "1x300",
+        },
+        {GAP: [*range(60), *range(200, 260)]},
+        minutes=range(0, 300, 5),
+    ),
     "a missing topic": Case(
         "TopicMissing", {f"kafka_topic_missing{{{TOPIC}}}": BLIP_THEN_ON}, {TOPIC: range(15, 32)}
     ),
