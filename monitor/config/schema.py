@@ -41,6 +41,7 @@ class KafkaSettings(Section, frozen=True):
     schema_registry: RegistrySettings | None = None
     oauth: OAuthSettings | None = None
     client: dict[str, Any] = {}  # scalars arrive as text; `monitor.kafka.options` types them
+    summary_compression: Literal["lz4", "gzip", "snappy", "zstd", "none"] = "lz4"
 
 
 class HttpSettings(Section, frozen=True):

@@ -54,6 +54,8 @@ class Table:
     def _column(self, key: Key) -> Any:
         if key == UNREADABLE and key not in self.columns:
             return Coded(np.zeros(self._size, np.int32), [None])
+        if key.kind == "skew" and key not in self.columns:
+            return np.zeros(self._size, np.int64)
         return self.columns[key]
 
 

@@ -17,7 +17,7 @@ from monitor.decode.values import number, numbers
 from monitor.events import SECOND, Bytes, Coded, Floats, Ints
 
 MISSING_TIME, BAD_TIME, FUTURE_TIME = -1, -2, -3
-CLOCK_SLACK = 300 * SECOND  # how far ahead of real time an event may be
+MAX_SKEW = 365 * 86_400 * SECOND  # a time further ahead is a placeholder, not a wrong clock's
 
 RUN = 4096  # texts parsed at a time, so that their objects stay in the processor's cache
 
@@ -38,7 +38,7 @@ def times(column: Column, now: int) -> Ints:
         micros = _iso_times(column, written) if written else _unix_times(numbers(column))
         missed = np.flatnonzero(micros == BAD_TIME)
         micros[missed] = _unix_times(np.array(list(map(_unix_time, column[missed].tolist()))))
-    micros[micros > now + CLOCK_SLACK] = FUTURE_TIME
+    micros[micros > now + MAX_SKEW] = FUTURE_TIME
     return micros
 
 

@@ -12,7 +12,7 @@ from monitor.decode.ids import hash_ids
 from monitor.decode.records import Packed, RecordParts, Records
 from monitor.decode.selection import wanted, wanted_labels
 from monitor.decode.table import RECORD_KEY, RECORD_TIME, UNREADABLE, Key, Table, convert
-from monitor.decode.timestamps import CLOCK_SLACK, FUTURE_TIME, MISSING_TIME
+from monitor.decode.timestamps import FUTURE_TIME, MAX_SKEW, MISSING_TIME
 from monitor.errors import InputError
 from monitor.events import Coded, Ints
 from monitor.settings import Format, MonitorSettings, SchemaFile
@@ -54,9 +54,9 @@ class TopicDecoder:
         columns = convert(decoded.columns, self._keys, now)
         if RECORD_TIME in self._keys:
             columns[RECORD_TIME] = time = records.time_ms * 1000
-            if records.time_ms.min() < 0 or records.time_ms.max() > (now + CLOCK_SLACK) // 1000:
+            if records.time_ms.min() < 0 or records.time_ms.max() > (now + MAX_SKEW) // 1000:
                 time[records.time_ms < 0] = MISSING_TIME
-                time[records.time_ms > (now + CLOCK_SLACK) // 1000] = FUTURE_TIME
+                time[records.time_ms > (now + MAX_SKEW) // 1000] = FUTURE_TIME
         for key in self.time_keys:  # producers write 0 for a time that was never set
             if (columns[key] == 0).any():
                 columns[key][columns[key] == 0] = MISSING_TIME

@@ -165,7 +165,7 @@ TEN = datetime(2023, 11, 15, 10, tzinfo=UTC).timestamp()
         (True, "bad_timestamp"),
         (1e300, "bad_timestamp"),
         ("2099-01-01T00:00:00Z", "future_timestamp"),
-        (NOW // SECOND + 301, "future_timestamp"),
+        (NOW // SECOND + 366 * 86400, "future_timestamp"),
         (NOW // SECOND + 299, NOW // SECOND + 299),
     ],
 )
