@@ -23,7 +23,8 @@ def bin_groups(
     if events.weight is not None:
         # Weights must travel with their scores, so here the sorting comes first.
         order = np.argsort(events.score)
-        events, group = events[order], group[order]
+        events = events[order]
+        group = group[order]
         assert events.weight is not None
         square = events.weight**2 if events.square is None else events.square
         count = np.ones(len(events)) if events.count is None else events.count
@@ -43,15 +44,20 @@ def _lay_out(
     score: Floats, label: Labels, time: Ints, mass: Floats, group: Ints, sums: Floats
 ) -> tuple[Floats, Floats, Ints]:
     """Run 2g holds the positives of group g, and run 2g + 1 its negatives."""
-    # Neighbours mostly share a group, so both passes go by stretches and count in registers.
+    # Neighbouring events mostly share a group, so both passes take a stretch of them at a time
+    # and count in registers. The first pass measures the runs, and the second fills them.
     bounds = np.zeros(2 * len(sums) + 1, np.int64)
     start = 0
     while start < len(score):
-        g, end, positives, first, last = group[start], start, 0, time[start], time[start]
+        g = group[start]
+        end = start
+        positives = 0
+        first = last = time[start]
         while end < len(score) and group[np.uint64(end)] == g:
             row = np.uint64(end)
             positives += label[row] == POSITIVE
-            first, last = min(first, time[row]), max(last, time[row])
+            first = min(first, time[row])
+            last = max(last, time[row])
             end += 1
         if g >= 0:
             is_first = bounds[2 * g + 1] + bounds[2 * g + 2] == 0
@@ -62,14 +68,17 @@ def _lay_out(
         start = end
     for run in range(1, len(bounds)):
         bounds[run] += bounds[run - 1]
-    laid, laid_mass = np.empty(bounds[-1]), np.empty((bounds[-1] if len(mass) else 0, 3))
-    free, end = bounds.copy(), 0
+    laid = np.empty(bounds[-1])
+    laid_mass = np.empty((bounds[-1] if len(mass) else 0, 3))
+    free = bounds.copy()  # the next place in each run
+    end = 0
     while end < len(score):
         g = group[end]
         if g < 0:
             end += 1
             continue
-        positive_at, negative_at = free[2 * g], free[2 * g + 1]
+        positive_at = free[2 * g]
+        negative_at = free[2 * g + 1]
         while end < len(score) and group[np.uint64(end)] == g:
             is_positive = np.int64(label[np.uint64(end)] == POSITIVE)
             at = np.uint64(negative_at + is_positive * (positive_at - negative_at))
@@ -79,14 +88,16 @@ def _lay_out(
             positive_at += is_positive
             negative_at += 1 - is_positive
             end += 1
-        free[2 * g], free[2 * g + 1] = positive_at, negative_at
+        free[2 * g] = positive_at
+        free[2 * g + 1] = negative_at
     return laid, laid_mass, bounds
 
 
 @inner_kernel
 def _sort_short(score: Floats) -> None:
     for i in range(1, len(score)):
-        value, j = score[i], i
+        value = score[i]
+        j = i
         while j > 0 and score[j - 1] > value:
             score[j] = score[j - 1]
             j -= 1
@@ -105,16 +116,23 @@ def _total(mass: Floats, start: int, end: int, column: int) -> float:
 
 @inner_kernel
 def _sum_run(score: Floats, mass: Floats, threshold: float, hit: int, sums: Floats) -> None:
-    low, high = 0, len(score)
+    """Count one class's sorted run into `sums`. Its flagged events go to the cell `hit`."""
+    low = 0
+    high = len(score)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if score[middle] < threshold else (low, middle)
+        if score[middle] < threshold:
+            low = middle + 1
+        else:
+            high = middle
     for column in range(3):
-        flagged, passed = _total(mass, low, len(score), column), _total(mass, 0, low, column)
+        flagged = _total(mass, low, len(score), column)
+        passed = _total(mass, 0, low, column)
         if column == EVENTS:
             sums[COUNT] += flagged + passed
         else:
-            sums[column * SQUARE + hit], sums[column * SQUARE + hit + 2] = flagged, passed
+            sums[column * SQUARE + hit] = flagged
+            sums[column * SQUARE + hit + 2] = passed  # FN is two after TP, and TN two after FP
 
 
 @inner_kernel
@@ -132,7 +150,8 @@ def _sample_run(score: Floats, mass: Floats, column: int, size: int, out: Floats
                 end -= 1
             while score[start] == tie and end < len(score) and score[end] == tie:
                 end += 1
-        out[n, SCORE], out[n, POS], out[n, NEG] = score[(start + end) // 2], 0.0, 0.0
+        out[n, SCORE] = score[(start + end) // 2]
+        out[n, POS] = out[n, NEG] = 0.0
         out[n, column] = _total(mass, start, end, WEIGHT)
         n += out[n, column] > 0
         start = end
@@ -147,12 +166,15 @@ def _bin_runs(
     for g in range(len(sums)):
         longest = max(longest, bounds[2 * g + 2] - bounds[2 * g])
     bins = room_for(len(score), len(sums), size)
-    classes, both = np.empty((longest + 1, 3)), np.empty((longest, 3))
+    classes = np.empty((longest + 1, 3))  # the positives' histogram, and then the negatives'
+    both = np.empty((longest, 3))
     for g in range(len(sums)):
         rows = positives = 0
         for side in range(2):
-            start, end = bounds[2 * g + side], bounds[2 * g + side + 1]
-            run, run_mass = score[start:end], mass[start:end]
+            start = bounds[2 * g + side]
+            end = bounds[2 * g + side + 1]
+            run = score[start:end]
+            run_mass = mass[start:end]
             if len(run) <= SHORT_RUN:
                 _sort_short(run)
             _sum_run(run, run_mass, threshold, side, sums[g])

@@ -22,7 +22,7 @@ from monitor.stats.histogram import (
     read_ranks,
     room_for,
 )
-from monitor.stats.sums import BINS, FN, FP, SQUARE, TN, TP, WIDTH
+from monitor.stats.sums import BINS, FN, FP, SQUARE, TN, TP, WIDTH, SavedSums
 
 T = TypeVar("T")
 
@@ -30,8 +30,8 @@ EXACT = 1 << 60  # a size limit that no histogram reaches
 
 
 class SavedCounts(Saved, frozen=True):
-    sums: Floats
-    bins: Floats
+    sums: SavedSums
+    bins: Floats  # rows of score, positives and negatives
 
 
 @dataclass(frozen=True)
@@ -92,22 +92,25 @@ class Counts:
         return Counts(sums, self.bins)
 
     def snapshot(self) -> SavedCounts:
-        return SavedCounts(*self._frozen)
+        return self._saved
 
     @classmethod
     def restored(cls, saved: SavedCounts) -> "Counts":
-        return cls(saved.sums, saved.bins)
+        # Numba would compile every kernel again for read-only arrays.
+        sums = np.require(saved.sums.restored(), requirements="W")
+        return cls(sums, np.require(saved.bins, requirements="W"))
 
     @cached_property
     def _bounds(self) -> Ints:
         return np.concatenate([[0], np.cumsum(self.sums[:, BINS])]).astype(np.int64)
 
     @cached_property
-    def _frozen(self) -> tuple[Floats, Floats]:
-        # Views, because Numba would compile every kernel again for read-only arrays.
-        sums, bins = self.sums.view(), self.bins.view()
+    def _saved(self) -> SavedCounts:
+        """The same read-only views each time, so that the store can skip them."""
+        sums = self.sums.view()
+        bins = self.bins.view()
         sums.flags.writeable = bins.flags.writeable = False
-        return sums, bins
+        return SavedCounts(SavedSums.of(sums), bins)
 
 
 class Batch:
@@ -163,6 +166,7 @@ class Batch:
 
     @cached_property
     def one_group(self) -> Ints:
+        """The grouping that puts every event in group 0."""
         return np.zeros(len(self.events), np.int64)
 
     @cached_property
@@ -194,10 +198,12 @@ def _merge_series(
 ) -> tuple[Floats, Floats]:
     sums = np.zeros((max(len(a_sums), len(b_sums)), WIDTH))
     longest = _longest(a_sums) + _longest(b_sums)
-    bins, scratch = room_for(len(a) + len(b), len(sums), size), np.empty((longest, 3))
+    bins = room_for(len(a) + len(b), len(sums), size)
+    scratch = np.empty((longest, 3))
     i = j = n = 0
     for s in range(len(sums)):
-        a_start, b_start = i, j
+        a_start = i
+        b_start = j
         if s < len(a_sums):
             add_sums(sums[s], a_sums[s])
             i += int(a_sums[s, BINS])
@@ -212,7 +218,8 @@ def _merge_series(
 
 @kernel
 def _rank_series(sums: Floats, bins: Floats, size: int) -> tuple[Floats, Floats]:
-    sums, out = sums.copy(), room_for(len(bins), len(sums), size)
+    sums = sums.copy()
+    out = room_for(len(bins), len(sums), size)
     i = n = 0
     for s in range(len(sums)):
         own = bins[i : i + int(sums[s, BINS])]
