@@ -10,6 +10,7 @@ from pathlib import Path
 
 from monitor.alerts.baseline import BASELINE_KEYS
 from monitor.config.schema import Config
+from monitor.daemon.checkpoints import Checkpoints
 from monitor.daemon.memory import avoid_huge_pages, map_large_arrays, release_freed
 from monitor.daemon.pipeline import Pipeline
 from monitor.daemon.precompile import warm_up
@@ -17,7 +18,7 @@ from monitor.errors import InputError
 from monitor.export.http import Server
 from monitor.export.status import Status
 from monitor.kafka.options import client_options
-from monitor.state.store import CheckpointError, Store
+from monitor.state.store import Store
 
 log = logging.getLogger("scorewatch")
 
@@ -41,9 +42,6 @@ class Daemon:
         self._turned = self._release_at = math.inf
         self._is_ready, self._reload_ok = False, True
         self._saved_state: object = None
-        self._checkpoint_time: float | None = None
-        self._checkpoint_problem: str | None = None
-        self._checkpoint_failures = 0
         self.status: Status | None = None
         self.url: str | None = None
 
@@ -58,6 +56,7 @@ class Daemon:
         client_options(config.kafka)
         with ExitStack() as stack:
             self._store = stack.enter_context(closing(Store(Path(config.state_dir), BASELINE_KEYS)))
+            self._checkpoints = Checkpoints(self._store)
             server = Server(config.listen, config.http, lambda: self.status, self._is_healthy)
             self.url = stack.enter_context(server).url
             log.info("serving metrics at %s/metrics", self.url)
@@ -103,12 +102,14 @@ class Daemon:
             positions,
             [(r.firing, r.counters, r.silences) for r in (m.report for m in monitors)],
         )
-        is_old = time.time() - (self._checkpoint_time or 0) > IDLE_CHECKPOINT
-        if must_save or is_old or state != self._saved_state:
-            pipeline.save(self._store)
-            if self._commit():
-                self._saved_state = state
-                pipeline.reader.mirror(positions)
+        checkpoints = self._checkpoints
+        if must_save:
+            checkpoints.require_snapshot()
+        is_old = time.time() - (checkpoints.time or 0) > IDLE_CHECKPOINT
+        is_due = must_save or is_old or state != self._saved_state
+        if is_due and checkpoints.take(pipeline):
+            self._saved_state = state
+            pipeline.reader.mirror(positions)
         if is_ready and not self._is_ready:
             log.info("ready: the metrics cover the backlog that was there at start")
         self._is_ready, pipeline.records_read = is_ready, 0
@@ -120,28 +121,14 @@ class Daemon:
             topics=pipeline.topics(),
             kafka_up=kafka.up,
             kafka_problem=kafka.problem,
-            checkpoint_time=self._checkpoint_time,
-            checkpoint_problem=self._checkpoint_problem,
-            checkpoint_failures=self._checkpoint_failures,
+            checkpoint_time=checkpoints.time,
+            checkpoint_problem=checkpoints.problem,
+            checkpoint_failures=checkpoints.failures,
             reload_ok=self._reload_ok,
         )
         if time.monotonic() >= self._release_at:
             release_freed()
             self._release_at = math.inf
-
-    def _commit(self) -> bool:
-        try:
-            self._store.commit()
-        except CheckpointError as error:
-            if str(error) != self._checkpoint_problem:
-                log.error("%s. Monitoring goes on, from memory", error)
-            self._checkpoint_problem = str(error)
-            self._checkpoint_failures += 1
-            return False
-        if self._checkpoint_problem:
-            log.info("state is saved again")
-        self._checkpoint_problem, self._checkpoint_time = None, time.time()
-        return True
 
     def _reload(self) -> None:
         """A restart without the gap: the new pipeline takes up the state that the old one saved."""
@@ -163,6 +150,7 @@ class Daemon:
         gc.collect()
         release_freed()
         new.start(self._store, withhold_alerts=not self._is_ready)
+        self._checkpoints.require_snapshot()
         map_large_arrays(new.config)
         # Until the new reader has asked, Kafka would be reported as down.
         deadline = time.monotonic() + FIRST_CONTACT

@@ -6,10 +6,12 @@ from contextlib import ExitStack
 
 from monitor.config.schema import Config
 from monitor.daemon.feed import Feed, saved_position
+from monitor.daemon.roster import take_roster
 from monitor.daemon.running_monitor import RunningMonitor
+from monitor.daemon.set_aside import discard_expired
 from monitor.decode.table import Table
 from monitor.decode.topic import TopicDecoder, topic_decoders
-from monitor.events import SECOND
+from monitor.events import SECOND, Snapshot
 from monitor.export.status import MonitorStatus, TopicStatus
 from monitor.kafka.reader import Position, Reader
 from monitor.settings import MonitorSettings
@@ -19,7 +21,6 @@ log = logging.getLogger("scorewatch")
 
 LONGEST_WITHHOLDING = 600.0  # seconds
 MAX_UNWRITTEN_BYTES = 256 << 20
-ROSTER = "roster"  # the section that says which monitors have state, and which of them were running
 
 
 class Pipeline:
@@ -37,13 +38,13 @@ class Pipeline:
         saved = {topic: store.load(f"topic/{topic}") for topic in self._decoders}
         positions = {t: at for t in saved if (at := saved_position(saved[t]))}
         self._feeds = {topic: Feed(self._decoders[topic], saved[topic]) for topic in saved}
+        take_roster(store, self._stations)
         for station in self._stations:
             station.restore(store, station.topics[0] in positions)
         self.reader = Reader(
             self.config.kafka, {t: d.needs_keys for t, d in self._decoders.items()}, positions
         )
         self._opened.callback(self.reader.close)
-        self._take_roster(store)
         self._ticked = time.monotonic()
         self._withhold_until = self._ticked + LONGEST_WITHHOLDING * withhold_alerts
         self._backlogged = set(self._feeds)
@@ -102,29 +103,37 @@ class Pipeline:
     def positions(self) -> dict[str, Position]:
         return {topic: at for topic, feed in self._feeds.items() if (at := feed.position())}
 
+    @property
+    def replay_seconds(self) -> float:
+        return sum(station.logged.replay_seconds for station in self._stations)
+
+    @property
+    def unlogged_rows(self) -> float:
+        return sum(station.logged.unlogged_rows for station in self._stations)
+
+    def log(self, store: Store) -> None:
+        """Log calls and positions that match. Call it right after `tick`."""
+        calls: dict[str, Snapshot] = {}
+        for station in self._stations:
+            calls |= station.logged.log()
+        store.append(self._small_sections(), calls)
+
     def save(self, store: Store) -> None:
         """Stage counts and positions that match. Call it right after `tick`."""
-        for topic, feed in self._feeds.items():
-            store.save(f"topic/{topic}", feed.snapshot())
+        for section, snapshot in self._small_sections().items():
+            store.save(section, snapshot)
         for station in self._stations:
-            station.save(store)
+            station.save()
+        discard_expired(store, time.time())
 
     def close(self) -> None:
         self._opened.close()
 
-    def _take_roster(self, store: Store) -> None:
-        """A monitor that leaves the config keeps its state, so that a slip costs no baseline."""
-        was_running, names = store.load(ROSTER), [m.name for m in self.config.monitors]
-        for name, ran in was_running.items():
-            if ran and name not in names:
-                log.info("%s: it is no longer in the config. Its state is kept", name)
-            elif not ran and name in names:
-                log.warning(
-                    "%s: it is back in the config and takes up its old state. It has missed what "
-                    "other monitors read of its topics in the meantime",
-                    name,
-                )
-        store.save(ROSTER, dict.fromkeys(was_running, False) | dict.fromkeys(names, True))
+    def _small_sections(self) -> dict[str, Snapshot]:
+        sections = {f"topic/{topic}": feed.snapshot() for topic, feed in self._feeds.items()}
+        for station in self._stations:
+            sections |= station.small_sections()
+        return sections
 
     def _deliver(self, topic: str, tables: list[Table]) -> None:
         for table in tables:

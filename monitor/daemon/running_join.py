@@ -5,8 +5,10 @@ import logging
 import time
 from collections.abc import Mapping
 
-from monitor.core.monitor import Monitor
+import numpy as np
+
 from monitor.core.report import Report
+from monitor.daemon.join_calls import AddLabels, Advance, WaitForLabels
 from monitor.daemon.running_monitor import RunningMonitor
 from monitor.decode.hints import as_labels
 from monitor.decode.selection import select_labels
@@ -15,7 +17,6 @@ from monitor.decode.topic import PARTITION, TopicDecoder
 from monitor.export.status import MonitorStatus
 from monitor.join.monitor import JoinedMonitor, explain_lost
 from monitor.settings import MonitorSettings
-from monitor.state.store import Store
 
 PROVISIONAL_SHARE = 0.03  # of the time, that rebuilding the provisional figures may take
 
@@ -37,8 +38,10 @@ class RunningJoin(RunningMonitor):
         if topic == self._label_decoder.topic:
             selection = select_labels(self.settings, table)
             self._log_faults(selection, table, self._label_decoder, as_labels(self.settings))
-            partition = table.columns[PARTITION][selection.rows]
-            self._monitor.add_labels(selection.events, selection.rejected_counts, partition)
+            partition = table.columns[PARTITION][selection.rows].astype(np.int64)
+            labels = selection.events
+            rejected = selection.rejected_counts
+            self._call(AddLabels(labels.id, labels.label, labels.time, partition, rejected))
 
     def follow(self, watermarks: Mapping[str, int]) -> None:
         self._labels_watermark = watermarks[self._label_decoder.topic]
@@ -46,7 +49,7 @@ class RunningJoin(RunningMonitor):
 
     def tick(self, caught_up_for: Mapping[str, int]) -> None:
         super().tick(caught_up_for)
-        self._monitor.wait_for_labels(caught_up_for.get(self._label_decoder.topic, 0))
+        self._call(WaitForLabels(caught_up_for.get(self._label_decoder.topic, 0)))
         self._advance()
         if time.monotonic() >= self._provisional_due:
             began = time.thread_time()
@@ -86,9 +89,6 @@ class RunningJoin(RunningMonitor):
 
     def _advance(self) -> None:
         now = time.time_ns() // 1000
-        self._tell(self._monitor.advance(False, self._labels_watermark, now))
+        self._call(Advance(self._labels_watermark, now))
         for period in self._monitor.take_lost():
             self._log.say(logging.WARNING, explain_lost(period))
-
-    def _make_monitor(self, store: Store) -> Monitor:
-        return JoinedMonitor(self.settings, self._baseline, store)

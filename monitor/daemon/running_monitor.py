@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from monitor.alerts.alert import Changes
-from monitor.core.history import History
+from monitor.alerts.baseline import Baseline
 from monitor.core.monitor import Monitor
-from monitor.core.report import learned_baseline
+from monitor.core.settings_change import Meaning, meaning
+from monitor.daemon.calls import AddEvents, Call, Skip, Wait
+from monitor.daemon.logged_monitor import LoggedMonitor, make_monitor
 from monitor.daemon.monitor_log import MonitorLog
 from monitor.daemon.problems import Recent, find_problems
 from monitor.decode.hints import negative_values, several_negatives
 from monitor.decode.selection import Selection, select, wanted
 from monitor.decode.table import Key, Table
 from monitor.decode.topic import TopicDecoder
-from monitor.events import Events, Ints, nested, part_of
+from monitor.events import Events, Ints, Snapshot
 from monitor.export.status import MonitorStatus
 from monitor.files.baselines import load_baseline
 from monitor.settings import MonitorSettings
@@ -28,15 +29,15 @@ SAMPLE_ROWS = 1000
 
 
 class RunningMonitor:
+    kind = "monitor"  # what its sections in the store start with
+
     def __init__(self, settings: MonitorSettings, decoder: TopicDecoder) -> None:
         """Raises `InputError` for a bad baseline file."""
         self.settings = settings
         self.topics = list(dict.fromkeys([decoder.topic, *settings.topics[1:]]))  # that it reads
         self._baseline = load_baseline(settings)
-        self._history = History(settings)
         self._decoder = decoder
         self._log = MonitorLog(settings)
-        self._section = f"monitor/{settings.name}"
         self._sample: Table | None = None
         self._why_rejected: dict[str, str] = {}
         self._negative_values: dict[str, Any] = {}
@@ -45,15 +46,15 @@ class RunningMonitor:
         self._is_withholding = True
 
     def restore(self, store: Store, topic_was_read: bool) -> None:
-        self._monitor = self._make_monitor(store)
-        if saved := store.load(self._section):
-            self._history.restore(part_of(saved, "history"))
-            for note in self._monitor.restore(saved):
-                self._log.say(logging.WARNING, note)
-        elif topic_was_read:
+        self.logged = LoggedMonitor(
+            store, self.kind, self.settings, self._baseline, self._make_monitor
+        )
+        self._monitor = self.logged.monitor  # only for reading: changes go through `_call`
+        for note in self.logged.notes:
+            self._log.say(logging.WARNING, note)
+        if self.logged.is_new and topic_was_read:
             note = f"it is new, so it starts where topic {self.topics[0]} has been read to"
             self._log.say(logging.INFO, note)
-        del saved  # the report needs its memory
         self._report = report = self._monitor.report()
         self._recent = Recent(report)
         self._restored = {(alert.key, alert.fired_at) for alert in report.firing}
@@ -61,13 +62,17 @@ class RunningMonitor:
         for alert in report.firing:
             self._log.alert(alert)
 
+    @property
+    def meaning(self) -> Meaning:
+        return meaning(self.settings, self._baseline)
+
     def take(self, topic: str, table: Table) -> None:
         if topic == self.topics[0]:
             selection = select(self.settings, table)
             self._log_faults(selection, table, self._decoder, self.settings)
             own = Table({key: table.columns[key] for key in wanted(self.settings)})
             self._sample = own[np.arange(max(0, len(own) - SAMPLE_ROWS), len(own))].detached()
-            self._monitor.skip(selection.filtered, selection.rejected_counts)
+            self._skip(selection.filtered, selection.rejected_counts)
             # A monitor that shares its topic gets few events at a time, and each batch has a cost.
             self._uncounted.append(selection.events)
             if sum(map(len, self._uncounted)) >= self.batch_size // 2:
@@ -78,10 +83,10 @@ class RunningMonitor:
         return self._monitor.batch_size
 
     def count(self, events: Events, filtered: int, rejected: Mapping[str, int]) -> None:
-        self._monitor.skip(filtered, rejected)
+        self._skip(filtered, rejected)
         if len(events):
             self._had_events = True
-            self._tell(self._monitor.add(events))
+            self._call(AddEvents.of(events))
 
     def follow(self, watermarks: Mapping[str, int]) -> None:
         """Called after reading, with the event time before which each topic has nothing unread."""
@@ -90,7 +95,7 @@ class RunningMonitor:
         """Called before each status, with how long each topic had nothing left to read."""
         self._flush()
         if not self._had_events and (idle := caught_up_for.get(self.topics[0])):
-            self._tell(self._monitor.wait(idle))
+            self._call(Wait(idle))
         self._had_events = False
 
     def status(self, in_backlog: bool) -> MonitorStatus:
@@ -108,26 +113,37 @@ class RunningMonitor:
         recent, names = self._recent.update(report), self._decoder.field_names
         problems = find_problems(report, recent, self._sample, self._why_rejected, names)
         self._log.review(report, problems)
-        self._history.record(report)
-        return MonitorStatus(report, self._history.timeline(), problems)
+        self.logged.chart(report)
+        return MonitorStatus(report, self.logged.history.timeline(), problems)
 
-    def save(self, store: Store) -> None:
-        """Call it right after `status`."""
-        baseline = learned_baseline(self._report)
-        saved = self._monitor.snapshot() | (baseline.snapshot() if baseline else {})
-        store.save(self._section, saved | nested("history", self._history.snapshot()))
+    def sections(self, name: str) -> list[str]:
+        """The store's sections of a monitor of this kind with that name."""
+        return [f"{self.kind}/{name}", f"calls/{self.kind}/{name}", f"join/{name}"]
+
+    def small_sections(self) -> dict[str, Snapshot]:
+        """State beside the monitor's, which every checkpoint saves whole."""
+        return {}
+
+    def save(self) -> None:
+        """Stage a snapshot. Call it right after `status`."""
+        self.logged.save(self._report)
 
     def _flush(self) -> None:
         if self._uncounted:
             events, self._uncounted = Events.concat(self._uncounted), []
             self.count(events, 0, {})
 
-    def _make_monitor(self, store: Store) -> Monitor:
-        store.drop(f"join/{self.settings.name}")  # in case it had a label join before
-        return Monitor(self.settings, self._baseline)
+    def _make_monitor(
+        self, settings: MonitorSettings, baseline: Baseline | None, store: Store
+    ) -> Monitor:
+        return make_monitor(settings, baseline, store)
 
-    def _tell(self, changes: Changes) -> None:
-        for _, alert in changes:
+    def _skip(self, filtered: int, rejected: Mapping[str, int]) -> None:
+        if filtered or rejected:
+            self._call(Skip(filtered, dict(rejected)))
+
+    def _call(self, call: Call) -> None:
+        for _, alert in self.logged.call(call):
             is_new = (alert.key, alert.fired_at) not in self._restored
             self._log.alert(alert, in_backlog=self._is_withholding and is_new)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from monitor.alerts.baseline import BASELINE_KEYS
+from monitor.alerts.baseline import BASELINE_KEYS, Baseline
 from monitor.config.schema import Config
 from monitor.core.monitor import BATCH, Monitor
 from monitor.daemon.pipeline import LONGEST_WITHHOLDING, Pipeline
@@ -18,7 +18,6 @@ from monitor.decode.topic import OFFSET, PARTITION, TopicDecoder
 from monitor.events import Snapshot
 from monitor.export.status import MonitorStatus
 from monitor.scale.merger import Merger
-from monitor.scale.rules import exporter_section
 from monitor.scale.summarised import SummarisedMonitor
 from monitor.scale.summary import MEANING, Summary, UnreadableError, fingerprint
 from monitor.settings import MonitorSettings
@@ -59,10 +58,12 @@ class _Messages(TopicDecoder):
 
 
 class RunningFromSummaries(RunningMonitor):
+    kind = "exporter"  # the single daemon's counts go with positions in other topics
+
     def __init__(self, settings: MonitorSettings, decoder: TopicDecoder) -> None:
         super().__init__(settings, decoder)
         self.merger = Merger()
-        self._single_section, self._section = self._section, exporter_section(settings.name)
+        self._single_section = f"{RunningMonitor.kind}/{settings.name}"
         self._merger_section = f"merger/{settings.name}"
         self._fingerprint = fingerprint(settings)
         self._heard: dict[int, float] = {}  # by partition
@@ -88,7 +89,7 @@ class RunningFromSummaries(RunningMonitor):
         self._heard |= dict.fromkeys(summary.progress.owned, time.monotonic())
         for reason in summary.rejected:
             self._why_rejected[reason] = f"{reason}, which the workers' logs explain"
-        self._monitor.skip(summary.filtered, summary.rejected)
+        self._skip(summary.filtered, summary.rejected)
         self.merger.offer(summary, message)
         if self.merger.fresh_rows >= BATCH:
             self._release()
@@ -111,12 +112,16 @@ class RunningFromSummaries(RunningMonitor):
         status = super().status(in_backlog)
         return replace(status, problems={**status.problems, "workers_silent": self._silence})
 
-    def save(self, store: Store) -> None:
-        super().save(store)
-        store.save(self._merger_section, self.merger.snapshot())
+    def sections(self, name: str) -> list[str]:
+        return [f"{self.kind}/{name}", f"calls/{self.kind}/{name}", f"merger/{name}"]
 
-    def _make_monitor(self, store: Store) -> Monitor:
-        return SummarisedMonitor(self.settings, self._baseline)
+    def small_sections(self) -> dict[str, Snapshot]:
+        return {self._merger_section: self.merger.snapshot()}
+
+    def _make_monitor(
+        self, settings: MonitorSettings, baseline: Baseline | None, store: Store
+    ) -> Monitor:
+        return SummarisedMonitor(settings, baseline)
 
     def _release(self) -> None:
         if rows := self.merger.release(time.time_ns() // 1000, time.monotonic()):
@@ -126,7 +131,7 @@ class RunningFromSummaries(RunningMonitor):
         if records:
             self._why_rejected[OTHER_SETTINGS] = _WHY_REFUSED
             self._log.rejected(self.topics[0], OTHER_SETTINGS, records, lambda: _WHY_REFUSED)
-            self._monitor.skip(0, {OTHER_SETTINGS: records})
+            self._skip(0, {OTHER_SETTINGS: records})
 
     def _find_silence(self) -> str | None:
         since = time.monotonic() - SILENT_AFTER

@@ -61,7 +61,7 @@ class Value:
 
 
 # By section and key. An `Entry` has its pages in the file already, and None deletes the key.
-Changes: TypeAlias = Mapping[str, Mapping[str, Value | Entry | None]]
+Staged: TypeAlias = Mapping[str, Mapping[str, Value | Entry | None]]
 
 
 class Database:
@@ -82,18 +82,19 @@ class Database:
         last = max((e.id for keys in self.entries.values() for e in keys.values()), default=0)
         self._ids = itertools.count(last + 1)
         self._strays: int | None = last + 1  # pages written ahead of a commit that never came
+        self._page_bytes = 0
         self._unused: set[int] = set()  # ids that may have rows, but are in no entry
 
     def _verify(self) -> None:
         self._db.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
         if self._db.execute("PRAGMA quick_check(1)").fetchall() != [(b"ok",)]:
             raise DamageError("SQLite's own check fails")
-        self._root = 0
+        self.root = 0  # the checksum of the whole file
         for id, head, head_hash, checksum in self._db.execute("SELECT * FROM entries").fetchall():
             section, key = _names(head, head_hash)
             self.entries.setdefault(section, {})[key] = _read(self._db, id, head, checksum)[1]
-            self._root ^= checksum
-        if self._db.execute("SELECT checksum FROM root").fetchall() != [(self._root,)]:
+            self.root ^= checksum
+        if self._db.execute("SELECT checksum FROM root").fetchall() != [(self.root,)]:
             raise DamageError("entries are missing, or belong to different checkpoints")
         for pragma in ("journal_mode = PERSIST", "synchronous = FULL", "secure_delete = OFF"):
             self._db.execute(f"PRAGMA {pragma}")
@@ -107,8 +108,12 @@ class Database:
         with self._transaction():
             return [self._write_pages(*names, value, None) for names, value in values.items()]
 
-    def commit(self, changes: Changes) -> None:
-        """Apply all changes or none. After a failure, the next call must cover the same keys."""
+    def commit(self, changes: Staged) -> int:
+        """Apply all changes or none. After a failure, the next call must cover the same keys.
+
+        Returns how many bytes of pages it wrote.
+        """
+        self._page_bytes = 0
         written: dict[tuple[str, str], Entry | None] = {}
         with self._transaction():
             for section, keys in changes.items():
@@ -123,7 +128,7 @@ class Database:
             if self.version != FORMAT_VERSION:
                 self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self.version = FORMAT_VERSION
-        self._root = root
+        self.root = root
         self._unused = set()
         for (section, key), new in written.items():
             keys = self.entries.setdefault(section, {})
@@ -133,6 +138,7 @@ class Database:
                 del keys[key]
             if not keys:
                 del self.entries[section]
+        return self._page_bytes
 
     def close(self) -> None:
         self._db.close()
@@ -152,7 +158,8 @@ class Database:
         self._strays = None
 
     def _write_pages(self, section: str, key: str, staged: Value, old: Entry | None) -> Entry:
-        value, page = staged.value, staged.page
+        value = staged.value
+        page = staged.page
         if old and old.is_frozen_as(value):
             return old
         id = old.id if old else next(self._ids)
@@ -166,16 +173,19 @@ class Database:
         if not old:
             self._unused.add(id)
         elif old.head == new.head and not len(changed):
-            old.whole, old.frozen = new.whole, new.frozen
+            old.whole = new.whole
+            old.frozen = new.frozen
             return old
         else:
             old.distrust(changed)  # a commit that reports an error may still have happened
-        zero, first = after[changed] == ZERO, id << PAGE_BITS
+        zero = after[changed] == ZERO
+        first = id << PAGE_BITS
         if zero.any():
             gone = [(first + n,) for n in changed[zero].tolist()]
             self._db.executemany("DELETE FROM pages WHERE id = ?", gone)
         if not zero.all():
             data = raw(value)
+            self._page_bytes += min(len(data), page * int(np.count_nonzero(~zero)))
             self._db.executemany(
                 "INSERT INTO pages VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET data=excluded.data",
                 ((first + n, data[n * page : (n + 1) * page]) for n in changed[~zero].tolist()),
@@ -184,7 +194,8 @@ class Database:
 
     def _write_entries(self, written: Mapping[tuple[str, str], Entry | None]) -> int:
         """Returns the new root checksum."""
-        root, unused = self._root, set(self._unused)
+        root = self.root
+        unused = set(self._unused)
         for (section, key), new in written.items():
             if old := self.entries.get(section, {}).get(key):
                 root ^= old.committed
@@ -194,9 +205,9 @@ class Database:
             if new:
                 new.committed = new.checksum()
                 root ^= new.committed
-                unused.discard(new.id)
                 row = (new.id, new.head, xxh3(new.head) >> 1, new.committed)
                 self._db.execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
+        unused -= {new.id for new in written.values() if new}  # a renamed entry keeps its pages
         for id in unused:
             self._db.execute("DELETE FROM entries WHERE id = ?", [id])
             self._db.execute("DELETE FROM pages WHERE id >= ? AND id < ?", _page_ids(id))

@@ -59,6 +59,11 @@ class Entry:
         """Whether it is an array that is only ever replaced whole."""
         return bool(json.loads(self.head).get("page") == BLOB_PAGE)
 
+    def renamed(self, section: str) -> "Entry":
+        """The same pages, under the same key in another section."""
+        head = json.loads(self.head) | {"section": section}
+        return Entry(self.id, _encode(head).encode(), self.hashes.copy())
+
     def is_frozen_as(self, value: Any) -> bool:
         if self.frozen is None or not isinstance(value, np.ndarray):
             return False
@@ -69,7 +74,9 @@ class Entry:
 
     def distrust(self, pages: NDArray[np.intp]) -> None:
         """Make the next commit write the head and these pages, whatever they then hold."""
-        self.head, self.whole, self.frozen = b"", None, None
+        self.head = b""
+        self.whole = None
+        self.frozen = None
         size = max(len(self.hashes), int(pages.max(initial=-1)) + 1)
         self.hashes = padded(self.hashes, size)
         self.hashes[pages] = UNKNOWN
@@ -101,7 +108,9 @@ def assemble(
     layout = json.loads(head)
     if "value" in layout:
         return layout["value"], np.empty(0, np.uint64)
-    dtype, shape, page = descr_to_dtype(layout["dtype"]), layout["shape"], layout["page"]
+    dtype = descr_to_dtype(layout["dtype"])
+    shape = layout["shape"]
+    page = layout["page"]
     size = int(np.prod(shape, dtype=np.int64)) * dtype.itemsize
     hashes = np.full(-(-size // page), ZERO, np.uint64)
     # np.zeros asks for huge pages, where one stored page would make 2 MB resident.

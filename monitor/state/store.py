@@ -1,11 +1,12 @@
-"""The state directory: sections of named values, saved together in one transaction.
+"""The state directory: sections of named values, kept as a snapshot and a log.
 
-Format version 1
-
-    state.db          SQLite with a rollback journal; application_id "scrw", user_version 1
+    state.db          the snapshot: SQLite, with application_id "scrw"; user_version is the format
     state.db-journal  after a crash it undoes the unfinished commit; its space is used again
-    spare.db          the same format: a second copy of a few keys, read only by `salvage`
+    state.log         changes to sections since the snapshot; see `monitor.state.log`
+    spare.db          a second copy of a few keys of the snapshot, read only by `salvage`
     lock              empty; the daemon holds an flock on it
+
+Both databases have these tables:
 
     entries (id, head, head_hash, checksum)
         One row per value. `head` is ASCII JSON with "section", "key", and either "value" or, for
@@ -27,7 +28,7 @@ import fcntl
 import logging
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -44,16 +45,20 @@ from monitor.state.database import (
     read_intact,
 )
 from monitor.state.entries import BLOB_PAGE, Entry
+from monitor.state.log import Log
 from monitor.state.migrations import FORMAT_VERSION, migrate
 
-STATE_FILE, SPARE_FILE, LOCK_FILE = "state.db", "spare.db", "lock"
+STATE_FILE = "state.db"
+LOG_FILE = "state.log"
+SPARE_FILE = "spare.db"
+LOCK_FILE = "lock"
 WRITE_AHEAD_BYTES = 8 << 20  # arrays given to `put` leave memory once there is this much of them
 
 log = logging.getLogger(__name__)
 
 
 class CheckpointError(RunError):
-    """A commit failed. Nothing staged is lost, and the next commit tries again."""
+    """A write failed. Nothing staged is lost, and the next checkpoint must be a commit."""
 
 
 class Store:
@@ -64,7 +69,8 @@ class Store:
     """
 
     def __init__(self, directory: Path, spare: str | None = None) -> None:
-        self._directory, self._spare_prefix = directory, spare
+        self._directory = directory
+        self._spare_prefix = spare
         self._staged: dict[str, dict[str, Value | Entry | None]] = {}
         self._spare_staged: dict[str, dict[str, Value | None]] = {}
         self._put_bytes = 0
@@ -80,6 +86,9 @@ class Store:
             self._spare = None if spare is None else _open_spare(directory / SPARE_FILE)
             if self._spare:
                 opened.callback(self._spare.close)
+            self._log = Log(directory / LOG_FILE)
+            opened.callback(self._log.close)
+            self._stage_log()
             if self._main.version < FORMAT_VERSION:
                 self._migrate()
             self._opened = opened.pop_all()
@@ -88,12 +97,11 @@ class Store:
         return sorted(name for name in {*self._main.entries, *self._staged} if self.keys(name))
 
     def keys(self, section: str) -> list[str]:
-        known = {**self._main.entries.get(section, {}), **self._staged.get(section, {})}
-        return [key for key, item in known.items() if item is not None]
+        return list(self._items(section))
 
-    def load(self, section: str) -> Snapshot:
-        """A copy of the section, or {} if there is none."""
-        return {key: self.get(section, key) for key in self.keys(section)}
+    def load(self, section: str, prefix: str = "") -> Snapshot:
+        """A copy of the section's keys that start so; {} if there are none."""
+        return {key: self.get(section, key) for key in self.keys(section) if key.startswith(prefix)}
 
     def save(self, section: str, snapshot: Snapshot) -> None:
         """Replace the section. Its values are not copied: the commit reads them."""
@@ -108,6 +116,16 @@ class Store:
     def drop(self, section: str) -> None:
         self.save(section, {})
 
+    def rename(self, section: str, name: str) -> None:
+        """Replace the section `name` with this one. Its arrays are not written again."""
+        moved = {
+            key: item.renamed(name) if isinstance(item, Entry) else item
+            for key, item in self._items(section).items()
+        }
+        self.drop(section)
+        self.drop(name)
+        self._staged[name] |= moved
+
     def get(self, section: str, key: str) -> Any:
         """A copy of one value, or None if there is none."""
         committed = self._main.entries.get(section, {}).get(key)
@@ -115,7 +133,7 @@ class Store:
         if isinstance(item, Entry):
             with self._explained():
                 return self._main.read(item)
-        return item and copy.deepcopy(item.value)
+        return None if item is None else copy.deepcopy(item.value)
 
     def put(self, section: str, key: str, value: Any) -> None:
         """Set one value and keep the rest of its section. The value must not change afterwards."""
@@ -133,30 +151,73 @@ class Store:
         """The size of the arrays from `put` that are in memory. It grows while the disk is full."""
         return sum(item.value.nbytes for item in self._unwritten().values())
 
-    def commit(self) -> None:
-        """Write everything staged in one durable transaction, or raise `CheckpointError`."""
+    @property
+    def log_bytes(self) -> int:
+        return self._log.size
+
+    def append(self, replaced: Mapping[str, Snapshot], added: Mapping[str, Snapshot]) -> None:
+        """Durably log sections that replace others, and keys that are added to sections.
+
+        They are seen once the store is opened again, unless a commit comes first. Staged changes
+        are no part of this. Raises `CheckpointError`.
+        """
         try:
-            self._main.commit(self._staged)
-        except sqlite3.Error as error:
-            raise CheckpointError(f"cannot save the state in {self._directory}: {error}") from error
-        self._staged, self._put_bytes = {}, 0
+            self._log.append({"replaced": replaced, "added": added})
+        except OSError as error:
+            raise self._cannot_save(error.strerror) from error
+
+    def commit(self) -> int:
+        """Write everything staged in one durable transaction, and empty the log.
+
+        Returns how many bytes of arrays had changed. Raises `CheckpointError`.
+        """
+        try:
+            changed = self._main.commit(self._staged)
+            self._staged = {}
+            self._put_bytes = 0
+            self._log.restart(self._main.root)
+        except (sqlite3.Error, OSError) as error:
+            raise self._cannot_save(error) from error
         if self._spare:
             try:
                 self._spare.commit(self._spare_staged)
                 self._spare_staged = {}
             except sqlite3.Error as error:
                 log.warning("cannot update %s: %s", self._directory / SPARE_FILE, error)
+        return changed
 
     def close(self) -> None:
         """Release the directory. What was not committed is forgotten."""
         self._opened.close()
 
+    def _cannot_save(self, cause: object) -> CheckpointError:
+        return CheckpointError(f"cannot save the state in {self._directory}: {cause}")
+
+    def _items(self, section: str) -> dict[str, Value | Entry]:
+        known = {**self._main.entries.get(section, {}), **self._staged.get(section, {})}
+        return {key: item for key, item in known.items() if item is not None}
+
+    def _stage_log(self) -> None:
+        replaced: dict[str, Snapshot] = {}
+        added: dict[str, Snapshot] = {}
+        for entry in self._log.read(self._main.root):
+            replaced |= entry["replaced"]
+            for section, values in entry["added"].items():
+                added.setdefault(section, {}).update(values)
+        for section, values in replaced.items():
+            self.save(section, values)
+        for section, values in added.items():
+            self._staged.setdefault(section, {}).update({k: Value(v) for k, v in values.items()})
+
     def _migrate(self) -> None:
         """Stage every section in today's format. The file keeps the old until the next commit."""
         log.info("converting the state from format %d to %d", self._main.version, FORMAT_VERSION)
-        for name, entries in self._main.entries.items():
-            blocks = {key: entry for key, entry in entries.items() if entry.is_blob}
-            old = {key: self.get(name, key) for key in entries if key not in blocks}
+        for name in self.sections():
+            items = self._items(name)
+            blocks = {
+                k: item for k, item in items.items() if isinstance(item, Entry) and item.is_blob
+            }
+            old = {key: self.get(name, key) for key in items if key not in blocks}
             self.save(name, migrate(name, old, self._main.version))
             self._staged[name] |= blocks
 

@@ -11,28 +11,33 @@ DIE = "SCOREWATCH_TEST_DIE"
 
 # The steps of a checkpoint: the call at which to die, and whether it has been made by then.
 STEPS = {
-    "after_counting": ("daemon.pipeline.Pipeline.save", False),
-    "after_staging_positions": ("daemon.running_monitor.RunningMonitor.save", False),
-    "after_staging_one_monitor": ("daemon.running_monitor.RunningMonitor.save", True),
+    "after_counting": ("daemon.checkpoints.Checkpoints.take", False),
+    "before_the_log_entry": ("state.log.Log.append", False),
+    "after_the_log_entry": ("state.log.Log.append", True),
+    "after_staging_positions": ("daemon.logged_monitor.LoggedMonitor.save", False),
+    "after_staging_one_monitor": ("daemon.logged_monitor.LoggedMonitor.save", True),
     "after_writing_pages": ("state.database.Database._write_entries", False),
     "before_the_commit": ("state.database.Database._write_entries", True),
-    "before_the_spare_copy": ("state.database.Database.commit", True),
+    "before_emptying_the_log": ("state.log.Log.restart", False),
+    "before_the_spare_copy": ("state.log.Log.restart", True),
     "before_the_mirror": ("kafka.reader.Reader.mirror", False),
     "before_publishing": ("kafka.reader.Reader.mirror", True),
 }
 
 
 def set_pace(tick):
-    from monitor.daemon import daemon
+    from monitor.daemon import checkpoints, daemon
     from monitor.kafka import reader
 
     daemon.SHORTEST_TICK, daemon.LONGEST_TICK, reader.SURVEY_EVERY = tick, tick, 0.1
+    checkpoints.REPLAY_SECONDS = tick  # so that short tests see both kinds of checkpoint
 
 
 def die_at(step):
     """Kill this process at that step of the first checkpoint that has new records in it."""
     from pkgutil import resolve_name
 
+    from monitor.daemon.checkpoints import Checkpoints
     from monitor.daemon.pipeline import Pipeline
 
     place, is_after = STEPS[step]
@@ -51,6 +56,7 @@ def die_at(step):
             method(*arguments)
         return os.kill(os.getpid(), signal.SIGKILL)
 
+    Checkpoints._is_snapshot_due = lambda *_: "log_entry" not in step
     Pipeline.tick = watched_tick
     setattr(owner, name, fatal)
 

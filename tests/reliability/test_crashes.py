@@ -75,31 +75,31 @@ def test_sigterm_saves_and_a_second_daemon_is_refused(tmp_path, broker):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can limit a running process")
 def test_a_full_disk_keeps_monitoring_raises_the_metric_and_heals(tmp_path, broker):
     logs, stream = broker.create_topic("t", 2), Stream()
-    sent = [write(logs, stream.take(1000))]
+    sent = [write(logs, stream.take(5000))]
     with Daemon(tmp_path, broker, [MONITOR]) as daemon:
 
         def fill_disk():
             """Writes past the first 32 kB of any file fail, which leaves room for the log."""
             room = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
             resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (32_768, room[1]))
-            sent.append(write(logs, stream.take(1000)))
-            scrape = daemon.counted(1000 * len(sent))
+            sent.append(write(logs, stream.take(5000)))
+            scrape = daemon.counted(5000 * len(sent))
             assert scrape("checkpoint_ok") == 0 and scrape("checkpoint_failures_total") >= 1
             assert scrape.confusion("24h") == confusion(Events.concat(sent))
             return room
 
-        daemon.counted(1000)
+        daemon.counted(5000)
         room = fill_disk()
-        assert reconfigure(daemon, MONITOR)("events_total") == 2000
+        assert reconfigure(daemon, MONITOR)("events_total") == 10_000
         assert daemon.get("/-/healthy")[0] == 200
         assert daemon.log.count("cannot save the state") == 1
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, room)
         daemon.when(lambda scrape: scrape("checkpoint_ok"))
         assert "state is saved again" in daemon.log
         daemon.kill()
-        assert daemon.start().scrape()("events_total") == 2000
+        assert daemon.start().scrape()("events_total") == 10_000
 
         fill_disk()  # a kill in that time only means reading again
         daemon.kill()
-        daemon.start().counted(3000)
+        daemon.start().counted(15_000)
         assert later(daemon).confusion("24h") == confusion(Events.concat(sent))

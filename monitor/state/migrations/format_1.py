@@ -9,6 +9,8 @@ def migrate_section(name: str, old: Snapshot) -> Snapshot:
     kind = name.partition("/")[0]
     if kind in ("monitor", "exporter"):
         return _monitor(old)
+    if kind == "roster":
+        return {"is_running": old}
     if kind == "join":
         return old | {"state": format_1_join.migrate_state(old["state"])}
     return old

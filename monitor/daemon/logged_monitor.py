@@ -1,0 +1,155 @@
+"""`LoggedMonitor`: a monitor with its history, kept on disk as a snapshot and a log of calls.
+
+Its sections in the store, where KIND is "monitor" or "exporter":
+
+    KIND/NAME        the snapshot, with the settings and the baseline file that it was made under
+    calls/KIND/NAME  the calls made since, a numbered batch for each checkpoint
+    join/NAME        what waits in its label join
+
+Logged calls belong to the settings in the snapshot. If the config has changed since a crash, they
+are replayed under those first, and only then is the state carried over to the new ones.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+
+from monitor.alerts.alert import Changes
+from monitor.alerts.baseline import Baseline
+from monitor.core.history import History
+from monitor.core.monitor import Monitor
+from monitor.core.report import Report, learned_baseline
+from monitor.core.settings_change import meaning
+from monitor.daemon.calls import CALLS, Call
+from monitor.daemon.join_calls import JOIN_CALLS
+from monitor.daemon.set_aside import exchange
+from monitor.events import Snapshot, nested, part_of
+from monitor.saved import from_snapshot, to_snapshot
+from monitor.settings import Duration, MonitorSettings, Span
+from monitor.state.log import decode, encode
+from monitor.state.store import Store
+
+MakeMonitor: TypeAlias = Callable[[MonitorSettings, Baseline | None, Store], Monitor]
+
+MAX_UNLOGGED_ROWS = 500_000  # past this, calls are not kept, and the checkpoint is a snapshot
+_KINDS = CALLS | JOIN_CALLS
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+
+class LoggedMonitor:
+    def __init__(
+        self,
+        store: Store,
+        kind: str,
+        settings: MonitorSettings,
+        baseline: Baseline | None,
+        make: MakeMonitor,
+    ) -> None:
+        """Restores what the store has. `notes` then says what did not carry over."""
+        self._store = store
+        self._section = f"{kind}/{settings.name}"
+        self._calls_section = f"calls/{self._section}"
+        self._settings = settings
+        self._baseline = baseline
+        self._unlogged: list[Call] = []
+        self._batches = 0  # logged since the snapshot
+        self.unlogged_rows = 0.0  # infinite once there are too many to keep
+        self.replay_seconds = 0.0  # the CPU time of all calls since the snapshot
+        self.is_new = not store.keys(self._section)
+        self.notes: list[str] = []
+
+        if store.keys(self._calls_section) and not self._has_same_settings():
+            settings_then, baseline_then = self._saved_settings()
+            LoggedMonitor(store, kind, settings_then, baseline_then, make).save()
+        saved, self.notes = exchange(store, self._section, meaning(settings, baseline), time.time())
+        self.monitor = make(settings, baseline, store)
+        self.history = History(settings)
+        if saved:
+            self.history.restore(part_of(saved, "history"))
+            self.notes += self.monitor.restore(saved)
+        del saved  # the replay needs its memory
+        self._replay()
+
+    def call(self, call: Call) -> Changes:
+        began = time.thread_time()
+        changes = call.apply(self.monitor)
+        self.replay_seconds += time.thread_time() - began
+        self._keep(call)
+        return changes
+
+    def chart(self, report: Report) -> None:
+        self.history.record(report)
+
+    def log(self) -> dict[str, Snapshot]:
+        """What to add to the store's log for the calls since the last checkpoint."""
+        calls = [(_NAMES[type(call)], to_snapshot(call)) for call in self._unlogged]
+        self._unlogged = []
+        self.unlogged_rows = 0
+        if not calls:
+            return {}
+        self._batches += 1
+        return {self._calls_section: {str(self._batches): np.frombuffer(encode(calls), np.uint8)}}
+
+    def save(self, report: Report | None = None) -> None:
+        """Stage a snapshot. `report` is of this very state, if one is at hand."""
+        saved = self.monitor.snapshot() | nested("history", self.history.snapshot())
+        saved["settings"] = _as_json(self._settings)
+        if self._baseline:
+            saved |= nested("given", self._baseline.snapshot())
+        if learned := learned_baseline(report or self.monitor.report()):
+            saved |= learned.snapshot()
+        self._store.save(self._section, saved)
+        self._store.drop(self._calls_section)
+        self._unlogged = []
+        self._batches = 0
+        self.unlogged_rows = 0
+        self.replay_seconds = 0.0
+
+    def _keep(self, call: Call) -> None:
+        self.unlogged_rows += call.rows
+        self._unlogged.append(call)
+        if self.unlogged_rows > MAX_UNLOGGED_ROWS:
+            self.unlogged_rows = math.inf
+            self._unlogged = []
+
+    def _replay(self) -> None:
+        for batch in sorted(self._store.keys(self._calls_section), key=int):
+            for name, call in decode(self._store.get(self._calls_section, batch).data):
+                from_snapshot(_KINDS[name], call).apply(self.monitor)
+
+    def _has_same_settings(self) -> bool:
+        was = self._store.get(self._section, "monitor/meaning")
+        is_same_file = was == meaning(self._settings, self._baseline)
+        return is_same_file and self._saved_settings()[0] == self._settings
+
+    def _saved_settings(self) -> tuple[MonitorSettings, Baseline | None]:
+        """Under today's name, in case the monitor was renamed."""
+        document = self._store.get(self._section, "settings") | {"name": self._settings.name}
+        given = part_of(self._store.load(self._section, "given/"), "given")
+        return _from_json(document), Baseline.restored(given) if given else None
+
+
+def _as_json(settings: MonitorSettings) -> Any:
+    def plain(value: Span | Duration) -> str | int:
+        return str(value) if isinstance(value, Span) else int(value)
+
+    return msgspec.to_builtins(settings, enc_hook=plain)
+
+
+def _from_json(document: Any) -> MonitorSettings:
+    def typed(kind: type, value: Any) -> Span | Duration:
+        return Span.parse(value) if kind is Span else Duration(value)
+
+    return msgspec.convert(document, MonitorSettings, dec_hook=typed)
+
+
+def make_monitor(settings: MonitorSettings, baseline: Baseline | None, store: Store) -> Monitor:
+    if settings.labels is None:
+        return Monitor(settings, baseline)
+    from monitor.join.monitor import JoinedMonitor  # its kernels take time to load
+
+    return JoinedMonitor(settings, baseline, store)
