@@ -86,9 +86,9 @@ def test_a_flipped_bit_is_refused_or_harmless(path, tmp_path):
 
 
 def test_a_newer_format_is_refused_untouched(path, tmp_path):
-    executed("PRAGMA user_version = 2")(path)
+    executed("PRAGMA user_version = 99")(path)
     before = contents(tmp_path)
-    with pytest.raises(RunError, match=r"format version 2.*Upgrade scorewatch"):
+    with pytest.raises(RunError, match=r"format version 99.*Upgrade scorewatch"):
         Store(tmp_path)
     assert contents(tmp_path) == before
 
