@@ -40,7 +40,8 @@ def main(arguments: Namespace) -> None:
         raise RunError(
             f"the baseline of monitor {settings.name} in {directory} is damaged"
         ) from None
-    events, segments = int(baseline.labelled.sums[0, COUNT]), len(baseline.segments)
+    events = int(baseline.labelled.sums[0, COUNT])
+    segments = len(baseline.segments)
     print(
         f"Wrote the baseline of monitor {settings.name} to {terminal.show_path(arguments.out)}: "
         f"{events:,} labelled events" + (f", {segments:,} segments." if segments else ".")

@@ -16,7 +16,8 @@ from monitor.settings import Duration, MonitorSettings, Span
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 200_000  # after aliases are expanded
-NO_BREAK_SPACE, NEWLINE = "\xa0".encode(), b"\n"
+NO_BREAK_SPACE = "\xa0".encode()
+NEWLINE = b"\n"
 _RETYPE = "line {} has a no-break space: retype it"
 _REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 # From msgspec's words to YAML's, in this order.
@@ -92,7 +93,8 @@ class _TextLoader(yaml.SafeLoader):
         return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node, seen = super().compose_mapping_node(anchor), set()
+        node = super().compose_mapping_node(anchor)
+        seen = set()
         for key, value in node.value:
             # As in `{password:a}` or `{password: a,b}`, whose keys no later message may quote.
             if node.flow_style and value.tag.endswith(":null") and value.value == "":

@@ -107,7 +107,8 @@ def _segment_problems(monitor: MonitorSettings) -> Iterator[Problem]:
 
 
 def _alert_problems(monitor: MonitorSettings) -> Iterator[Problem]:
-    alerts, baseline = monitor.alerts, monitor.baseline
+    alerts = monitor.alerts
+    baseline = monitor.baseline
     yield from _unknown_metrics("alerts.metrics", alerts.metrics, ALERTABLE)
     yield from _unknown_metrics("alerts.floor", alerts.floor, ALERTABLE)
     yield from _unknown_metrics("alerts.min_drop", alerts.min_drop, ALERTABLE)

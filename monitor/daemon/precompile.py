@@ -87,7 +87,8 @@ def _reading() -> None:
     warm_up()
     column = JsonDecoder(["a.0"]).decode(Packed.of([b"{}"])).columns["a.0"]
     numbers(column), coded(column), times(["2000-01-01"], 0)
-    partitions, none = np.empty(0, np.int32), np.empty(0, np.int64)
+    partitions = np.empty(0, np.int32)
+    none = np.empty(0, np.int64)
     note_progress(partitions, none, none, np.empty(0), 0.0)
     rows_of(find_stretches(partitions, none, none, none, 0, 0)[0].copy(), none)
 
@@ -100,7 +101,8 @@ def _join() -> None:
     from monitor.join.table import Rules
 
     time = np.arange(MIN_CAPACITY)  # enough to make the index grow
-    ids, index = hash_ids(time.tolist()), Index(Rules(1, 1, 1), 0)
+    ids = hash_ids(time.tolist())
+    index = Index(Rules(1, 1, 1), 0)
     index.add_predictions(ids, time, time)
     index.add_labels(ids, time, np.ones(len(time), np.int8))
     index.resolve(ids, time, time, release=True, lenient=0)

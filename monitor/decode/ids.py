@@ -15,7 +15,8 @@ Ids: TypeAlias = NDArray[np.uint64]
 NO_ID = 0
 
 # The multipliers of SplitMix64's finaliser.
-MIX_1, MIX_2 = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
+MIX_2 = np.uint64(0x94D049BB133111EB)
 
 
 def hash_ids(values: list[Any] | Packed) -> Ids:
@@ -53,7 +54,8 @@ def _text(value: Any) -> bytes:
 def _hash(data: Bytes, bounds: Ints) -> Ids:
     hashes = np.zeros(len(bounds) - 1, np.uint64)
     for row in range(len(hashes)):
-        start, end = bounds[row], bounds[row + 1] - 1
+        start = bounds[row]
+        end = bounds[row + 1] - 1
         state = np.uint64(end - start) * MIX_2
         for at in range(start, end, 8):
             word = np.uint64(0)

@@ -10,9 +10,20 @@ from monitor.compiled import inner_kernel, kernel
 from monitor.events import Bytes, Floats, Ints
 
 # The first bytes of MessagePack's types. Within a family, each has twice the width of the last.
-SHORT_MAP, SHORT_ARRAY, SHORT_TEXT, NIL, BINARY, EXTENSION = 0x80, 0x90, 0xA0, 0xC0, 0xC4, 0xC7
-FLOAT, UNSIGNED, SIGNED, FIXED_EXTENSION, TEXT = 0xCB, 0xCC, 0xD0, 0xD4, 0xD9
-ARRAY, MAP, NEGATIVE = 0xDC, 0xDE, 0xE0
+SHORT_MAP = 0x80
+SHORT_ARRAY = 0x90
+SHORT_TEXT = 0xA0
+NIL = 0xC0
+BINARY = 0xC4
+EXTENSION = 0xC7
+FLOAT = 0xCB
+UNSIGNED = 0xCC
+SIGNED = 0xD0
+FIXED_EXTENSION = 0xD4
+TEXT = 0xD9
+ARRAY = 0xDC
+MAP = 0xDE
+NEGATIVE = 0xE0
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads keys over a table
 
@@ -76,9 +87,11 @@ def _is_same(a: Bytes, b: Bytes, size: int) -> bool:
 
 @kernel
 def find_items(data: Bytes, size: int) -> Ints:
-    starts, at = np.empty(size, np.int64), head(data, np.int64(0))[0]
+    starts = np.empty(size, np.int64)
+    at = head(data, np.int64(0))[0]
     for row in range(size):
-        starts[row], at = at, end_of(data, at)
+        starts[row] = at
+        at = end_of(data, at)
     return starts
 
 
@@ -109,7 +122,8 @@ def gather(data: Bytes, starts: Ints) -> Bytes:
     size = 5
     for at in starts:
         size += head(data, at)[0] - at
-    out, to = np.empty(size, np.uint8), 5
+    out = np.empty(size, np.uint8)
+    to = 5
     out[0] = ARRAY + 1
     for byte in range(4):
         out[4 - byte] = len(starts) >> 8 * byte & 0xFF
@@ -125,7 +139,9 @@ def gather(data: Bytes, starts: Ints) -> Bytes:
 
 @kernel
 def read_numbers(data: Bytes, starts: Ints) -> tuple[Floats, Ints]:
-    numbers, others, n = np.empty(len(starts)), np.empty(len(starts), np.int64), 0
+    numbers = np.empty(len(starts))
+    others = np.empty(len(starts), np.int64)
+    n = 0
     for row in range(len(starts)):
         at = starts[row]
         kind = np.int64(data[np.uint64(at)])
@@ -139,7 +155,8 @@ def read_numbers(data: Bytes, starts: Ints) -> tuple[Floats, Ints]:
             spare = 64 - (8 << (kind & 3))
             numbers[row] = np.int64(word(data, at + 1, 1 << (kind & 3))) << spare >> spare
         else:
-            numbers[row], others[n] = math.nan, row
+            numbers[row] = math.nan
+            others[n] = row
             n += kind != NIL
     return numbers, others[:n]
 
@@ -147,8 +164,11 @@ def read_numbers(data: Bytes, starts: Ints) -> tuple[Floats, Ints]:
 @kernel
 def code_values(data: Bytes, starts: Ints) -> tuple[NDArray[np.int32], Ints]:
     """A code for each row, and the first row of each code. Equal bytes are equal values."""
-    codes, firsts = np.empty(len(starts), np.int32), np.empty(len(starts), np.int64)
-    keys, bits, n = np.empty(len(starts), np.uint64), 8, 0
+    codes = np.empty(len(starts), np.int32)
+    firsts = np.empty(len(starts), np.int64)
+    keys = np.empty(len(starts), np.uint64)
+    bits = 8
+    n = 0
     while 1 << bits < 2 * len(starts):
         bits += 1
     table = np.full(1 << bits, -1, np.int32)  # of codes, by open addressing
@@ -168,7 +188,9 @@ def code_values(data: Bytes, starts: Ints) -> tuple[NDArray[np.int32], Ints]:
                 break
             place = (place + np.uint64(1)) & np.uint64(len(table) - 1)
         else:
-            keys[n], firsts[n], table[place] = key, row, n
+            keys[n] = key
+            firsts[n] = row
+            table[place] = n
             n += 1
         codes[row] = table[place]
     return codes, firsts[:n]

@@ -16,13 +16,17 @@ from monitor.decode.serialized import Serialized
 from monitor.decode.values import number, numbers
 from monitor.events import SECOND, Bytes, Coded, Floats, Ints
 
-MISSING_TIME, BAD_TIME, FUTURE_TIME = -1, -2, -3
+MISSING_TIME = -1
+BAD_TIME = -2
+FUTURE_TIME = -3
 MAX_SKEW = 365 * 86_400 * SECOND  # a time further ahead is a placeholder, not a wrong clock's
 
 RUN = 4096  # texts parsed at a time, so that their objects stay in the processor's cache
 
 # MessagePack's two usual forms of timestamp, and the byte that follows each.
-SECONDS_ONLY, WITH_NANOS, TIMESTAMP = FIXED_EXTENSION + 2, FIXED_EXTENSION + 3, 0xFF
+SECONDS_ONLY = FIXED_EXTENSION + 2
+WITH_NANOS = FIXED_EXTENSION + 3
+TIMESTAMP = 0xFF
 
 
 def times(column: Column, now: int) -> Ints:

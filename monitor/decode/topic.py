@@ -20,7 +20,8 @@ from monitor.settings import Format, MonitorSettings, SchemaFile
 MAX_EVENT_BYTES = 1 << 20
 SAMPLES = 8  # recent values kept, to say which fields they have
 
-PARTITION, OFFSET = Key("partition", ""), Key("offset", "")
+PARTITION = Key("partition", "")
+OFFSET = Key("offset", "")
 
 
 class TopicDecoder:
@@ -66,7 +67,8 @@ class TopicDecoder:
         faults = {**decoded.unreadable, **dict.fromkeys(too_large, "too_large")}
         faults |= dict.fromkeys(np.flatnonzero(records.tombstone).tolist(), "tombstone")
         if faults:
-            reasons, codes = [None, *set(faults.values())], np.zeros(len(records), np.int32)
+            reasons = [None, *set(faults.values())]
+            codes = np.zeros(len(records), np.int32)
             codes[list(faults)] = list(map(reasons.index, faults.values()))
             columns[UNREADABLE] = Coded(codes, reasons)
         self._samples.extend(values[row] for row in {0, len(values) - 1})
@@ -86,7 +88,8 @@ class TopicDecoder:
         sample = self._unreadable_sample if reason in ("malformed", "wrong_format") else b""
         if sample and (hint := format_hint(sample, self._format)):
             why += f". {hint}"
-        partition, offset = table.columns[PARTITION][rows[0]], table.columns[OFFSET][rows[0]]
+        partition = table.columns[PARTITION][rows[0]]
+        offset = table.columns[OFFSET][rows[0]]
         return f"first at topic {self.topic} partition {partition} offset {offset}: {why}"
 
 

@@ -62,7 +62,8 @@ def add_join(out: Families, labels: LabelReport, own: Labels) -> None:
     delays.add_sample(f"{delays.name}_sum", own, labels.delay_sum / SECOND)
 
     for window, counts in labels.provisional.items():
-        sums, in_window = counts.sums[0], {**own, "window": window}
+        sums = counts.sums[0]
+        in_window = {**own, "window": window}
         for metric in METRICS.values():
             help = f"{metric.title} of what is labelled but not matured. Early labels bias it."
             out.gauge(f"provisional_{metric.name}", help, in_window, float(metric.values(sums)))

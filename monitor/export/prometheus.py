@@ -179,7 +179,8 @@ def _comparisons(out: Families, report: Report, own: Labels) -> None:
         labels = {**own, "window": comparison.window, "challenger": comparison.challenger}
         labels["paired"] = str(comparison.is_paired).lower()
         for name, difference in comparison.differences.items():
-            title, name = METRICS[name].title, f"challenger_{name}"
+            title = METRICS[name].title
+            name = f"challenger_{name}"
             out.gauge(name, f"{title} of the challenger.", labels, difference.challenger)
             help = f"{title} of the challenger, less that of the main model."
             out.gauge(f"{name}_difference", help, labels, difference.value)
@@ -198,7 +199,8 @@ def _segments(out: Families, report: Report, track: SeriesReport, own: Labels) -
         with_interval = settings.segment_intervals and METRICS[name].has_interval
         _metric(out, "segment_", METRICS[name], track, series, with_interval)
     _confusion(out, "segment_", track, series)
-    firing, metrics = {alert.key for alert in report.firing}, settings.alert_metrics
+    firing = {alert.key for alert in report.firing}
+    metrics = settings.alert_metrics
     samples = (
         ({**labels[key], "metric": name}, (False, name, key) in firing)
         for key in labels

@@ -45,7 +45,8 @@ class Site(Application):
             ("/api/segments", SegmentsApi),
         ]
         super().__init__(routes, compress_response=True, default_handler_class=NotFound)
-        self.latest, self.is_healthy = latest, is_healthy
+        self.latest = latest
+        self.is_healthy = is_healthy
         self.registry = make_registry(latest)
         self.scrapes: dict[tuple[float, str, bool], asyncio.Task[bytes]] = {}  # of the last report
         self.renderers = ThreadPoolExecutor(2, "render")  # a large scrape holds up no probe
@@ -117,7 +118,8 @@ class Metrics(Handler):
         reported = (await self.status()).time
         encode, content_type = choose_encoder(self.request.headers.get("Accept", ""))
         self.set_header("Content-Type", content_type)
-        site, is_packed = self.application, self.offer_gzip()
+        site = self.application
+        is_packed = self.offer_gzip()
 
         def render() -> bytes:
             text = encode(site.registry)
@@ -213,7 +215,9 @@ class StatusApi(Api):
 class SeriesApi(Api):
     async def get(self) -> None:
         monitor, window = await self.monitor_and_window()
-        report, timeline, segment = monitor.report, monitor.timeline, tuple(self.values("segment"))
+        report = monitor.report
+        timeline = monitor.timeline
+        segment = tuple(self.values("segment"))
         if segment and segment not in report.slots:
             self.refuse("segment")
         names = self.some_of("metric", CHARTED)

@@ -52,7 +52,8 @@ def _count(source: Source, settings: MonitorSettings) -> Baseline:
         where={path: allowed for path, allowed in settings.where.items() if file.has(path)},
         challengers={},
     )
-    reading, tally = Reading(file, own), Tally(own)
+    reading = Reading(file, own)
+    tally = Tally(own)
     for events, _ in reading.events():
         if settings.labels and settings.labels.missing == "negative":
             np.maximum(events.label, NEGATIVE, out=events.label)

@@ -22,20 +22,25 @@ class Dates:
     """One column's dates. Whether day or month comes first is settled once, by any of them."""
 
     def __init__(self, where: str, every_value: Callable[[], Iterable[Any]]) -> None:
-        self._where, self._every_value = where, every_value
+        self._where = where
+        self._every_value = every_value
         self._day_first: bool | None = None
 
     def rewrite(self, value: Any) -> Any:
         """A value that is no such date stays as it is."""
         if not (date := _match(value)):
             return value
-        first, second, year = date["a"], date["b"], date["c"]
+        first = date["a"]
+        second = date["b"]
+        year = date["c"]
         if len(first) == 4 and first.isdecimal():
             year, month, day = first, second, year
         elif first.isalpha() or (second.isdecimal() and not self._is_day_first(date)):
-            month, day = first, second
+            month = first
+            day = second
         else:
-            day, month = first, second
+            day = first
+            month = second
         if month[:3] in MONTHS:
             month = str(MONTHS.index(month[:3]) + 1)
         if len(year) == 2:
@@ -65,5 +70,6 @@ def _order(date: re.Match[str]) -> bool | None:
     """Whether the day comes first, if this date shows it."""
     if not (date["a"] + date["b"]).isdecimal():
         return None
-    first, second = int(date["a"]), int(date["b"])
+    first = int(date["a"])
+    second = int(date["b"])
     return first > second if min(first, second) <= 12 < max(first, second) <= 31 else None

@@ -37,7 +37,8 @@ class Delimited:
 
     def __init__(self, source: Source, expected: Iterable[str], labels: Iterable[str]) -> None:
         """The header is the first row with the most of the `expected` names."""
-        self._source, self._labels = source, list(labels)
+        self._source = source
+        self._labels = list(labels)
         csv.field_size_limit(MAX_LINE)
         lines = list(map(_text, source.head.splitlines(True)[:HEADER_LINES]))
         self._delimiter, self._header_lines, self.names = _header(lines, expected)
@@ -67,11 +68,13 @@ class Delimited:
 
     def _blocks(self, progress: Progress | None) -> Iterator[tuple[int, bytes]]:
         """The text below the header, cut outside quotes, with each piece's first line number."""
-        line, held = self._header_lines + 1, b""
+        line = self._header_lines + 1
+        held = b""
         for number, block in enumerate(self._source.blocks(progress)):
             if number == 0:
                 block = b"".join(block.split(b"\n", self._header_lines)[self._header_lines :])
-            block, held = held + block, b""
+            block = held + block
+            held = b""
             if b'"' in block and block.count(b'"') % 2 and (end := _before_open_quote(block)):
                 block, held = block[:end], block[end:]
             yield line, block
@@ -82,7 +85,8 @@ class Delimited:
     def _decimal_mark(self, keys: Sequence[Key]) -> str:
         """That of the first numbers that can be read in only one way."""
         places = [self.names.index(key.path) for key in keys if key.kind == "number"]
-        unsettled, votes = None, Counter[str]()
+        unsettled = None
+        votes = Counter[str]()
         for line, block in self._blocks(None) if places else ():
             if self._delimiter == "," and b'"' not in block:
                 break
@@ -121,7 +125,8 @@ class Delimited:
             block_size=len(block) + 1,
         )
         parse = arrow_csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False)
-        table, words = None, pa.dictionary(pa.int32(), pa.string())
+        table = None
+        words = pa.dictionary(pa.int32(), pa.string())
         # What does not parse as numbers is read again as text: first times, and then all.
         for numeric in ("number", "time"), ("number",), ():
             types = dict.fromkeys(numeric, pa.float64()) | {"label": words, "text": words}
@@ -160,11 +165,13 @@ class Delimited:
             rows = np.flatnonzero(np.isnan(column))
         else:
             rows = np.flatnonzero([value is None for value in as_list(column)])
-        lines, filler = block.splitlines() if len(rows) else [], f'{self._delimiter} \t"'.encode()
+        lines = block.splitlines() if len(rows) else []
+        filler = f'{self._delimiter} \t"'.encode()
         return [row for row in rows.tolist() if not lines[row].strip(filler)]
 
     def _parse_any(self, block: bytes, line: int, keys: Sequence[Key], cells: Cells) -> Part:
-        found, nothing = list(self._rows(block)), [""] * len(self.names)
+        found = list(self._rows(block))
+        nothing = [""] * len(self.names)
         rows = [row or nothing for _, row in found]
         places = {key: self.names.index(key.path) for key in keys}
         return Part(
@@ -197,7 +204,8 @@ def _count_lines(block: bytes) -> int:
 def _before_open_quote(block: bytes) -> int:
     """The end of the last line after which all quotes are closed; 0 if there is none."""
     data = np.frombuffer(block, np.uint8)
-    quotes, ends = np.flatnonzero(data == ord('"')), np.flatnonzero(data == ord("\n"))
+    quotes = np.flatnonzero(data == ord('"'))
+    ends = np.flatnonzero(data == ord("\n"))
     closed = ends[np.searchsorted(quotes, ends) % 2 == 0]
     return int(closed[-1]) + 1 if len(closed) else 0
 
@@ -222,7 +230,8 @@ def _split(lines: list[str], delimiter: str) -> Iterator[Row]:
 
 def _header(lines: list[str], expected: Iterable[str]) -> tuple[str, int, list[str]]:
     """The delimiter, the number of lines up to the first data row, and the names."""
-    wanted, candidates = set(map(plain_name, expected)), []
+    wanted = set(map(plain_name, expected))
+    candidates = []
     for delimiter in DELIMITERS:
         rows = list(_split(lines, delimiter))
         widths = Counter(len(row) for _, row in rows if row)

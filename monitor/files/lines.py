@@ -18,7 +18,8 @@ class JsonLines:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        decoder, top = JsonDecoder([]), source.head.split(b"\n", NAMED_LINES)[:NAMED_LINES]
+        decoder = JsonDecoder([])
+        top = source.head.split(b"\n", NAMED_LINES)[:NAMED_LINES]
         self.names = list(dict.fromkeys(name for line in top for name in decoder.field_names(line)))
 
     def find(self, path: str, search: bool) -> str | None:
@@ -35,11 +36,13 @@ class JsonLines:
         return None
 
     def parts(self, keys: Sequence[Key], progress: Progress | None) -> Iterator[Part]:
-        decoder, line = JsonDecoder(list(dict.fromkeys(key.path for key in keys))), 1
+        decoder = JsonDecoder(list(dict.fromkeys(key.path for key in keys)))
+        line = 1
         for block in self._source.blocks(progress):
             data = np.frombuffer(bytearray(block), np.uint8)
             values = Packed(data, np.concatenate([[0], np.flatnonzero(data == ord("\n")) + 1]))
-            lines, decoded = np.arange(line, line + len(values)), decoder.decode(values)
+            lines = np.arange(line, line + len(values))
+            decoded = decoder.decode(values)
             line += len(values)
             if blank := [row for row in decoded.unreadable if not values[row].strip()]:
                 kept = np.delete(np.arange(len(values)), blank)

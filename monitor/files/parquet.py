@@ -32,7 +32,8 @@ class Parquet:
     def parts(self, keys: Sequence[Key], progress: Progress | None) -> Iterator[Part]:
         leaves = {key: self._container(key.path) or key.path for key in keys}
         with self._source.parquet() as file:
-            wanted, done = list(dict.fromkeys(leaves.values())), 0
+            wanted = list(dict.fromkeys(leaves.values()))
+            done = 0
             for batch in file.iter_batches(BATCH_ROWS, columns=wanted, use_threads=False):
                 table = pa.Table.from_batches([batch])
                 while any(map(pa.types.is_struct, table.schema.types)):

@@ -15,7 +15,8 @@ from monitor.stats.counts import Counts
 from monitor.stats.histogram import NEG, POS, SCORE
 from monitor.stats.sums import BINS, COUNT, FN, FP, OUTCOMES, SQUARE, TN, TP, WIDTH
 
-FORMAT, VERSION = "scorewatch-baseline", 1
+FORMAT = "scorewatch-baseline"
+VERSION = 1
 MAX_BYTES = 512 << 20
 
 Amount = Annotated[float, Meta(ge=0, le=1e100)]
@@ -98,7 +99,8 @@ def _baseline(saved: Saved) -> Baseline:
 
 
 def _series(counts: Counts) -> Series:
-    sums, columns = _plain(counts.sums[0].tolist()), counts.bins.T.tolist()
+    sums = _plain(counts.sums[0].tolist())
+    columns = counts.bins.T.tolist()
     cells = Cells(*sums[: len(OUTCOMES)]), Cells(*sums[SQUARE : SQUARE + len(OUTCOMES)])
     return Series(sums[COUNT], *cells, columns[SCORE], _plain(columns[POS]), _plain(columns[NEG]))
 
@@ -118,7 +120,8 @@ def _counts(series: Series) -> Counts:
     sums[:COUNT] = msgspec.structs.astuple(series.confusion) + msgspec.structs.astuple(
         series.squares
     )
-    sums[COUNT], sums[BINS] = series.events, len(bins)
+    sums[COUNT] = series.events
+    sums[BINS] = len(bins)
     classes = sums[TP] + sums[FN], sums[FP] + sums[TN]
     has_squares = ((sums[:SQUARE] > 0) == (sums[SQUARE:COUNT] > 0)).all()
     has_events = sums[COUNT] >= len(bins)

@@ -20,7 +20,9 @@ from monitor.events import Ints
 
 BLOCK = 2 << 20  # characters that are parsed at a time
 MAX_LINE = 16 << 20
-GZIP_MAGIC, PARQUET_MAGIC, ZIP_MAGIC = b"\x1f\x8b", b"PAR1", b"PK\x03\x04"
+GZIP_MAGIC = b"\x1f\x8b"
+PARQUET_MAGIC = b"PAR1"
+ZIP_MAGIC = b"PK\x03\x04"
 AS_IS = "surrogateescape"  # bytes that are not UTF-8 pass through to the format's reader
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 

@@ -108,7 +108,8 @@ class AvroFileDecoder:
         self._lead = 0  # of framed over unframed values
 
     def decode(self, values: Packed) -> Decoded:
-        builder, spans = DecodedBuilder(self._paths, len(values)), Spans.of(values)
+        builder = DecodedBuilder(self._paths, len(values))
+        spans = Spans.of(values)
         for rows in spans.chunks(np.arange(len(values))):
             events, ambiguous = self._events(spans[rows].items())
             builder.put(rows, self._reader.columns(events))
@@ -235,7 +236,8 @@ class _Plan:
         fields: list[dict[str, Any]] = []
         gap = 0  # bytes of unwanted fields of constant width, passed over in one read
         for field in node["fields"]:
-            key, names = self._name(), (field["name"], *field.get("aliases", ()))
+            key = self._name()
+            names = (field["name"], *field.get("aliases", ()))
             inside = [
                 want.then(key, rest)
                 for want in wanted

@@ -203,7 +203,8 @@ def _protoc(path: Path, roots: Sequence[Path], known: Files) -> Sequence[FileDes
             '.proto text needs protoc. In a clone of scorewatch, run: pip install ".[protobuf]"'
         )
     with TemporaryDirectory() as folder:
-        imports, output = Path(folder, "imports"), Path(folder, "output")
+        imports = Path(folder, "imports")
+        output = Path(folder, "output")
         imports.write_bytes(FileDescriptorSet(file=known.values()).SerializeToString())
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "--include_imports"]
         command += [f"--descriptor_set_in={imports}", f"--descriptor_set_out={output}"]

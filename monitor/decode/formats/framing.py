@@ -133,7 +133,8 @@ class DecodedBuilder:
         """`rows` are ascending."""
         adjacent = len(rows) and rows[-1] - rows[0] == len(rows) - 1
         for path, found in part.columns.items():
-            column, items = self._columns[path], as_list(found)
+            column = self._columns[path]
+            items = as_list(found)
             if adjacent:
                 column[rows[0] : rows[-1] + 1] = items
             else:

@@ -15,7 +15,8 @@ from monitor.decode.serialized import UNPACKABLE, Serialized
 from monitor.events import Bytes, Ints
 
 # Values parsed at once. One that does not parse sends a short run of them through one by one.
-LONG_RUN, SHORT_RUN = 1024, 32
+LONG_RUN = 1024
+SHORT_RUN = 32
 OPEN_BRACE, CLOSE_BRACE, SPACE = b"{} "
 FRAME = 5  # the Schema Registry's header: a zero byte and a schema id
 MAX_FIELD_NAMES = 50
@@ -33,7 +34,8 @@ class JsonDecoder:
 
     def decode(self, values: Packed) -> Decoded:
         # Rows are written out as they are parsed, so that their objects never leave the cache.
-        rows, failed = bytearray(), list[int]()
+        rows = bytearray()
+        failed = list[int]()
         odd = _unlike_objects(values.data, values.bounds).tolist()
         for before, stop in pairwise([-1, *odd, len(values)]):
             self._parse(values, before + 1, stop, self._run, rows, failed)
@@ -41,7 +43,8 @@ class JsonDecoder:
         self._run = SHORT_RUN if len(failed) * 4 * LONG_RUN > len(values) else LONG_RUN
 
         columns = self._shape.columns(rows, len(values))
-        unreadable, documents = {}, {}
+        unreadable = {}
+        documents = {}
         for row in sorted(failed + odd):
             if isinstance(document := _parse_leniently(values[row]), str):
                 unreadable[row] = document
@@ -62,10 +65,13 @@ class JsonDecoder:
         """Write a row for each value, and note the values that need a second look."""
         # Every value here starts with { and ends with }, so no document can run on into the next
         # value. As many documents as values then means one in each.
-        data, parse, write = values.data.data, self._decoder.decode_lines, self._write
+        data = values.data.data
+        parse = self._decoder.decode_lines
+        write = self._write
         edges = pairwise([*values.bounds[first:end:run].tolist(), values.bounds[end]])
         for start, (at, stop) in zip(range(first, end, run), edges, strict=True):
-            size, written = min(run, end - start), len(rows)
+            size = min(run, end - start)
+            written = len(rows)
             try:
                 if len(parsed := parse(data[at:stop])) == size:
                     write(parsed, rows, -1)
@@ -81,9 +87,11 @@ class JsonDecoder:
     def _parse_each(
         self, values: Packed, first: int, end: int, rows: bytearray, failed: list[int]
     ) -> None:
-        data, edges = values.data.data, values.bounds[first : end + 1].tolist()
+        data = values.data.data
+        edges = values.bounds[first : end + 1].tolist()
         each = map(self._decoder.decode, map(data.__getitem__, map(slice, edges, edges[1:])))
-        packed, parts = map(msgspec.msgpack.encode, each), list[bytes]()
+        packed = map(msgspec.msgpack.encode, each)
+        parts = list[bytes]()
         while len(parts) < end - first:
             try:
                 parts.extend(packed)  # keeps what it took before an error
@@ -115,9 +123,11 @@ def _leaves(document: dict[str, Any], depth: int = 3) -> Iterator[str]:
 @kernel
 def _unlike_objects(data: Bytes, bounds: Ints) -> Ints:
     """The values that are not wrapped in braces. Blanks out a registry header in place."""
-    odd, n = np.empty(len(bounds), np.int64), 0
+    odd = np.empty(len(bounds), np.int64)
+    n = 0
     for row in range(len(bounds) - 1):
-        first, last = bounds[row], bounds[row + 1] - 2
+        first = bounds[row]
+        last = bounds[row + 1] - 2
         is_plain = first < last and data[np.uint64(first)] == OPEN_BRACE
         if is_plain and data[np.uint64(last)] == CLOSE_BRACE:
             continue

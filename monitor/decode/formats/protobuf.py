@@ -87,13 +87,17 @@ class ProtobufReader:
         paths: Sequence[str],
         local: bool,
     ) -> None:
-        self._files, self._names, self._paths, self._local = files, names, paths, local
+        self._files = files
+        self._names = names
+        self._paths = paths
+        self._local = local
         parts = {descriptors.loose(part) for path in paths for part in path.split(".")}
         self._pool = descriptors.make_pool(files, keep=parts)
         self._types: dict[tuple[int, ...], _TypeReader] = {}
 
     def read(self, bodies: Spans) -> Decoded:
-        builder, left = DecodedBuilder(self._paths, len(bodies)), np.ones(len(bodies), bool)
+        builder = DecodedBuilder(self._paths, len(bodies))
+        left = np.ones(len(bodies), bool)
         while left.any():
             # The first value left, and all others with the same indexes.
             rows = np.array([left.argmax()])
@@ -150,11 +154,14 @@ class ProtobufFileDecoder:
     def __init__(
         self, reader: ProtobufReader, indexes: tuple[int, ...], paths: Sequence[str]
     ) -> None:
-        self._reader, self._indexes, self._paths = reader, indexes, paths
+        self._reader = reader
+        self._indexes = indexes
+        self._paths = paths
         self._lead = 0  # of framed over unframed values
 
     def decode(self, values: Packed) -> Decoded:
-        builder, spans = DecodedBuilder(self._paths, len(values)), Spans.of(values)
+        builder = DecodedBuilder(self._paths, len(values))
+        spans = Spans.of(values)
         is_empty = spans.sizes == 0
         unframed = ~is_empty & (spans.byte(0) != 0)
         self._lead += int((~is_empty).sum() - 2 * unframed.sum())
@@ -177,7 +184,8 @@ class _TypeReader:
 
     def __init__(self, pool: Any, name: str, paths: Sequence[str], check_types: bool) -> None:
         self._list = descriptors.list_class(pool, name)
-        router, message = _Router(check_types), pool.FindMessageTypeByName(name)
+        router = _Router(check_types)
+        message = pool.FindMessageTypeByName(name)
         self._routes = {path: list(router.inside(message, path)) for path in paths}
 
     def read(self, payloads: Spans) -> Decoded:
@@ -238,7 +246,8 @@ class _Router:
 
 
 def _getter(field: Any, check_type: bool) -> Step:
-    name, number = field.name, field.number
+    name = field.name
+    number = field.number
 
     def plain(column: Column) -> Column:
         # Without presence, a zero is left off the wire and is a real value.

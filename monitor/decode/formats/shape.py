@@ -43,12 +43,15 @@ class Shape:
         return columns
 
     def _struct(self, owner: Path, paths: list[Path]) -> Any:
-        keys, types = list(dict.fromkeys(path[0] for path in paths)), []
+        keys = list(dict.fromkeys(path[0] for path in paths))
+        types = []
         header = 1 if len(keys) < 16 else 3
         for key in keys:
             self._fields.append((*owner, key))
             self._rows.append(row := [header + len(msgspec.msgpack.encode(key)), 0])
-            rests, before, header = [p[1:] for p in paths if p[0] == key], len(self._rows), 0
+            rests = [p[1:] for p in paths if p[0] == key]
+            before = len(self._rows)
+            header = 0
             # A number may be a place in a list, so such a field is kept whole.
             is_object = all(rest and not rest[0].isdecimal() for rest in rests)
             types.append(self._struct((*owner, key), rests) | None if is_object else Any)
@@ -61,19 +64,22 @@ class Shape:
 @kernel
 def _locate(data: Bytes, layout: Ints, size: int) -> Ints:
     """Where each field of each row is. Those inside a null are given the place of that null."""
-    starts, at = np.empty((len(layout), size), np.int64), 0
+    starts = np.empty((len(layout), size), np.int64)
+    at = 0
     for row in range(size if len(layout) else 0):
         if SHORT_ARRAY <= data[np.uint64(at)] < MAP:  # a list begins
             at = head(data, at)[0]
         field = 0
         while field < len(layout):
             at += layout[np.uint64(field), GAP]
-            inner, starts[np.uint64(field), row] = layout[np.uint64(field), INNER], at
+            inner = layout[np.uint64(field), INNER]
+            starts[np.uint64(field), row] = at
             field += 1
             if inner == 0:
                 at = end_of(data, at)
             elif data[np.uint64(at)] == NIL:
                 for absent in range(field, field + inner):
                     starts[absent, row] = at
-                field, at = field + inner, at + 1
+                field = field + inner
+                at = at + 1
     return starts

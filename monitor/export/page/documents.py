@@ -62,7 +62,9 @@ def status_document(status: Status) -> Document:
 def monitor_document(
     report: Report, problems: Mapping[str, str | None], past: Sequence[Alert]
 ) -> Document:
-    settings, learning, by = report.settings, report.learning, report.settings.segment_by
+    settings = report.settings
+    learning = report.learning
+    by = report.settings.segment_by
     firing = sorted(report.firing, key=lambda a: (bool(a.segment), a.is_drift, a.fired_at))
     # Many segments' alerts must not crowd out the monitor's own.
     ended = sorted(past, key=lambda a: (bool(a.segment), -a.fired_at))[:LISTED_ALERTS]
@@ -117,7 +119,8 @@ def series_document(
 ) -> Document:
     """One series in one window, with the history of the `charted` metrics."""
     track, slot = _place(report, segment)
-    counts, settings = track.windows[window][slot], report.settings
+    counts = track.windows[window][slot]
+    settings = report.settings
     document = figures(counts.sums[0]) if segment else _window(report, window)
     document |= curves(counts, _baseline_bins(track, slot), settings.threshold)
     if not segment:
@@ -133,9 +136,11 @@ def series_document(
 
 
 def segments_document(report: Report, window: str, names: Iterable[str] = METRICS) -> Document:
-    track, slots = report.segments or report.overall, list(report.slots.values())
+    track = report.segments or report.overall
+    slots = list(report.slots.values())
     metrics = [METRICS[name] for name in names]
-    sums, overall = track.windows[window].sums[slots], report.overall.windows[window].sums[0]
+    sums = track.windows[window].sums[slots]
+    overall = report.overall.windows[window].sums[0]
     baselines = {metric.name: track.baseline_values(metric)[slots] for metric in metrics}
     now = {metric.name: float(metric.values(overall)) for metric in metrics}
     firing = {alert.segment for alert in report.firing}
@@ -213,7 +218,8 @@ def _history(
     signals = [] if segment else [name for name in charted if name in DRIFT_SIGNALS]
     document = {}
     if names := [name for name in labelled if name not in signals]:
-        trace, sums = timeline.labelled(window, segment), track.windows[window].sums[slot]
+        trace = timeline.labelled(window, segment)
+        sums = track.windows[window].sums[slot]
         document["labelled"] = _trace(report, trace, judged_until(report), sums, names)
     if signals:
         sums = report.predictions.windows[window].sums[0].copy()

@@ -58,7 +58,8 @@ def segment_table(
     """Columns for the metrics in `baselines`. A segment without one is held to `overall`."""
     metrics = {}
     for name, own in baselines.items():
-        metric, reference = METRICS[name], np.where(np.isnan(own), overall[name], own)
+        metric = METRICS[name]
+        reference = np.where(np.isnan(own), overall[name], own)
         metrics[name] = columns(metric, sums) | {
             "baseline": own.round(DIGITS).tolist(),
             "overall": overall[name],
@@ -71,5 +72,6 @@ def segment_table(
 def _sure_shortfall(metric: Metric, sums: Floats, reference: Floats) -> Floats:
     """How much worse the kind end of the interval is, so that tiny segments do not lead."""
     low, high = (metric.values(sums),) * 2 if metric.formula else metric.intervals(sums)
-    too_low, too_high = reference - high, low - reference
+    too_low = reference - high
+    too_high = low - reference
     return {1: too_low, -1: too_high, 0: np.maximum(too_low, too_high)}[metric.better]

@@ -9,7 +9,8 @@ import numpy as np
 from monitor.events import Floats
 from monitor.export.shapes import curve_rows
 
-EVEN_POINTS, TOP_POINTS = 400, 100  # of a sweep: even in mass, and dense among the top scores
+EVEN_POINTS = 400
+TOP_POINTS = 100  # of a sweep: even in mass, and dense among the top scores
 BARS = 40
 TAIL = 0.002  # the share at each end that is folded into the outermost bar
 CROWDED = 0.15  # a linear axis will not do if half of a class lies within this share of it
@@ -19,7 +20,8 @@ TICKS = 7
 def sweep(bins: Floats, threshold: float) -> dict[str, list[float]]:
     """True and false positives at falling thresholds. Thinning leaves each point exact."""
     score, positives, negatives = bins[::-1].T
-    tp, fp = np.cumsum(positives), np.cumsum(negatives)
+    tp = np.cumsum(positives)
+    fp = np.cumsum(negatives)
     last_flagged = np.flatnonzero(score >= threshold)[-1:]
     rows = np.union1d(curve_rows(tp, fp, EVEN_POINTS, TOP_POINTS), last_flagged)
     return {"thresholds": score[rows].tolist(), "tp": tp[rows].tolist(), "fp": fp[rows].tolist()}
@@ -64,7 +66,8 @@ def _quantiles(score: Floats, weight: Floats, shares: Sequence[float]) -> Floats
 def _choose_scale(classes: list[tuple[Floats, Floats]]) -> tuple[Scale, float, float]:
     """The scale, and the ends of the axis on it."""
     marks = np.array([_quantiles(*c, (TAIL, 0.25, 0.75, 1 - TAIL)) for c in classes])
-    low, high = float(marks.min()), float(marks.max())
+    low = float(marks.min())
+    high = float(marks.max())
     if low == high:
         margin = abs(low) / 2 or 0.5
         return LINEAR, low - margin, high + margin
