@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.decode.columns import Column
-from monitor.decode.formats.values import shortest_floats
+from monitor.decode.formats.routes import shortest_floats
 from monitor.decode.serialized import Serialized
 from monitor.decode.table import Key
 from monitor.files import arrow

@@ -1,6 +1,6 @@
 import numpy as np
 
-from monitor.decode.formats.values import shortest_floats
+from monitor.decode.formats.routes import shortest_floats
 
 
 def test_32_bit_floats_become_what_numpy_prints():

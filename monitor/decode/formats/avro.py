@@ -19,7 +19,7 @@ from monitor.decode.formats.framing import (
     Spans,
     is_framed,
 )
-from monitor.decode.formats.values import (
+from monitor.decode.formats.routes import (
     BadItemError,
     Route,
     Step,

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from monitor.compiled import kernel
-from monitor.decode.formats.shape import Shape
+from monitor.decode.formats.projection import Shape
 from monitor.decode.records import Decoded, Packed
 from monitor.decode.serialized import UNPACKABLE, Serialized
 from monitor.events import Bytes, Ints

@@ -25,7 +25,7 @@ from monitor.decode.formats.framing import (
     is_framed,
     message_indexes,
 )
-from monitor.decode.formats.values import (
+from monitor.decode.formats.routes import (
     BadItemError,
     Column,
     Route,
