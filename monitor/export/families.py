@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from prometheus_client.metrics_core import Metric as Family
 
-Labels = dict[str, str]
+LabelSet = dict[str, str]
 
 
 class Families:
@@ -14,16 +14,16 @@ class Families:
     def __init__(self) -> None:
         self.by_name: dict[str, Family] = {}
 
-    def gauge(self, name: str, help: str, labels: Labels, value: float | None) -> None:
+    def gauge(self, name: str, help: str, labels: LabelSet, value: float | None) -> None:
         self.gauges(name, help, [(labels, math.nan if value is None else value)])
 
-    def gauges(self, name: str, help: str, samples: Iterable[tuple[Labels, float]]) -> None:
+    def gauges(self, name: str, help: str, samples: Iterable[tuple[LabelSet, float]]) -> None:
         for labels, value in samples:
             if not math.isnan(value):
                 family = self.family(name, help, "gauge")
                 family.add_sample(family.name, labels, float(value))
 
-    def counter(self, name: str, help: str, labels: Labels, value: float) -> None:
+    def counter(self, name: str, help: str, labels: LabelSet, value: float) -> None:
         family = self.family(name, help, "counter")
         family.add_sample(f"{family.name}_total", labels, value)
 

@@ -6,7 +6,7 @@ from prometheus_client.utils import floatToGoString
 
 from monitor.core.report import LabelReport, Report
 from monitor.events import SECOND
-from monitor.export.families import Families, Labels
+from monitor.export.families import Families, LabelSet
 from monitor.stats.comparison import COMPARED
 from monitor.stats.metrics import METRICS
 from monitor.stats.sums import OUTCOMES
@@ -14,16 +14,16 @@ from monitor.stats.sums import OUTCOMES
 COUNTERS = {
     "labels": ("labels", "Accepted labels."),
     "duplicate_predictions": ("events_duplicate", "Predictions that had come before."),
-    "duplicate_labels": ("labels_duplicate", "Labels that repeated their id's latest."),
-    "corrections": ("labels_corrected", "Labels that differed from their id's latest."),
-    "late_labels": ("labels_late", "Labels that came after their prediction had matured."),
-    "orphan_labels": ("labels_orphaned", "Labels that expired without meeting a prediction."),
+    "duplicate_labels": ("labels_duplicate", "LabelSet that repeated their id's latest."),
+    "corrections": ("labels_corrected", "LabelSet that differed from their id's latest."),
+    "late_labels": ("labels_late", "LabelSet that came after their prediction had matured."),
+    "orphan_labels": ("labels_orphaned", "LabelSet that expired without meeting a prediction."),
     "refused": ("join_refused", "Predictions and labels past the limit of 100 for one id."),
     "matured_unlabelled": ("events_matured_unlabelled", "Predictions that matured with no label."),
 }
 
 
-def add_estimates(out: Families, report: Report, own: Labels) -> None:
+def add_estimates(out: Families, report: Report, own: LabelSet) -> None:
     for window, counts in report.estimated.items():
         for metric in map(METRICS.__getitem__, COMPARED):
             help = f"{metric.title} as estimated from scores alone."
@@ -35,14 +35,14 @@ def add_estimates(out: Families, report: Report, own: Labels) -> None:
         out.gauges("estimate_warning", "1 while an estimate is well below the baseline.", samples)
 
 
-def add_join(out: Families, labels: LabelReport, own: Labels) -> None:
+def add_join(out: Families, labels: LabelReport, own: LabelSet) -> None:
     for key, (name, help) in COUNTERS.items():
         out.counter(name, help, own, labels.counters[key])
     for reason, count in {"malformed": 0, "bad_label": 0, **labels.rejected}.items():
         help = "Label records that could not be used."
         out.counter("labels_rejected", help, {**own, "reason": reason}, count)
     out.gauge("pending_predictions", "Predictions that have not matured.", own, labels.pending)
-    out.gauge("pending_labels", "Labels that have met no prediction.", own, labels.waiting_labels)
+    out.gauge("pending_labels", "LabelSet that have met no prediction.", own, labels.waiting_labels)
     help = "Share of lately matured predictions that had a label."
     out.gauge("label_coverage_ratio", help, own, labels.coverage)
     for name, help, time in [

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from monitor.core.report import STATES, Report
 from monitor.core.series import SeriesReport
 from monitor.events import SECOND
-from monitor.export.families import Families, Labels
+from monitor.export.families import Families, LabelSet
 from monitor.export.join_metrics import add_estimates, add_join
 from monitor.export.status import MonitorStatus, Status
 from monitor.stats.drift import DISTANCES
@@ -60,6 +60,8 @@ def _daemon(out: Families, status: Status) -> None:
         ("config_reload_ok", "0 if the last reload was refused.", status.reload_ok),
     ]:
         out.gauge(name, help, {}, value)
+    help = "The delay that a broker last imposed because of a Kafka quota; 0 if none did lately."
+    out.gauge("kafka_throttle_seconds", help, {}, status.throttle_seconds)
     out.counter(
         "checkpoint_failures", "Failed tries to save state.", {}, status.checkpoint_failures
     )
@@ -114,12 +116,12 @@ def _metric(
     out: Families,
     prefix: str,
     metric: Metric,
-    track: SeriesReport,
-    series: Mapping[int, Labels],
+    group: SeriesReport,
+    series: Mapping[int, LabelSet],
     with_interval: bool,
 ) -> None:
     name = prefix + metric.name
-    for window, counts in track.windows.items():
+    for window, counts in group.windows.items():
         columns = {name: (metric.help, metric.values(counts.sums))}
         if with_interval:
             for end, bounds in zip(("lower", "upper"), metric.intervals(counts.sums), strict=True):
@@ -127,24 +129,24 @@ def _metric(
         for family, (help, values) in columns.items():
             samples = (({**own, "window": window}, values[slot]) for slot, own in series.items())
             out.gauges(family, help, samples)
-    baselines = track.baseline_values(metric)
+    baselines = group.baseline_values(metric)
     samples = ((own, baselines[slot]) for slot, own in series.items())
     out.gauges(f"{name}_baseline", f"{metric.title} of the baseline.", samples)
 
 
 def _confusion(
-    out: Families, prefix: str, track: SeriesReport, series: Mapping[int, Labels]
+    out: Families, prefix: str, group: SeriesReport, series: Mapping[int, LabelSet]
 ) -> None:
     samples = (
         ({**own, "window": window, "outcome": outcome}, counts.sums[slot, cell])
-        for window, counts in track.windows.items()
+        for window, counts in group.windows.items()
         for slot, own in series.items()
         for cell, outcome in enumerate(OUTCOMES)
     )
     out.gauges(f"{prefix}confusion_events", "Labelled events, or their weight.", samples)
 
 
-def _baseline(out: Families, report: Report, own: Labels) -> None:
+def _baseline(out: Families, report: Report, own: LabelSet) -> None:
     learning = report.learning
     help = "How far the baseline is toward arming alerts, from 0 to 1."
     out.gauge("baseline_progress_ratio", help, own, learning.progress)
@@ -157,7 +159,7 @@ def _baseline(out: Families, report: Report, own: Labels) -> None:
     out.gauges("baseline_worse", "1 if the baseline is worse than the one it replaced.", samples)
 
 
-def _alerts(out: Families, report: Report, own: Labels) -> None:
+def _alerts(out: Families, report: Report, own: LabelSet) -> None:
     firing = {alert.key for alert in report.firing}
     alerts = {name: (False, name, ()) in firing for name in report.settings.alert_metrics}
     samples = (({**own, "metric": n}, on) for n, on in (alerts | dict(report.silences)).items())
@@ -174,7 +176,7 @@ def _alerts(out: Families, report: Report, own: Labels) -> None:
             out.gauge("alert_since_timestamp_seconds", help, labels, alert.since / SECOND)
 
 
-def _comparisons(out: Families, report: Report, own: Labels) -> None:
+def _comparisons(out: Families, report: Report, own: LabelSet) -> None:
     for comparison in report.comparisons:
         labels = {**own, "window": comparison.window, "challenger": comparison.challenger}
         labels["paired"] = str(comparison.is_paired).lower()
@@ -189,7 +191,7 @@ def _comparisons(out: Families, report: Report, own: Labels) -> None:
                 out.gauge(f"{name}_difference_{end}", help, labels, bound)
 
 
-def _segments(out: Families, report: Report, track: SeriesReport, own: Labels) -> None:
+def _segments(out: Families, report: Report, group: SeriesReport, own: LabelSet) -> None:
     settings = report.settings
     names = settings.segment_labels
     labels = {key: {**own, **dict(zip(names, key, strict=True))} for key in report.slots}
@@ -197,8 +199,8 @@ def _segments(out: Families, report: Report, track: SeriesReport, own: Labels) -
     out.gauge("segments", "Segments in view.", own, len(series))
     for name in dict.fromkeys([*settings.segment_metrics, *settings.alert_metrics]):
         with_interval = settings.segment_intervals and METRICS[name].has_interval
-        _metric(out, "segment_", METRICS[name], track, series, with_interval)
-    _confusion(out, "segment_", track, series)
+        _metric(out, "segment_", METRICS[name], group, series, with_interval)
+    _confusion(out, "segment_", group, series)
     firing = {alert.key for alert in report.firing}
     metrics = settings.alert_metrics
     samples = (

@@ -48,12 +48,27 @@ class Site(Application):
         self.latest = latest
         self.is_healthy = is_healthy
         self.registry = make_registry(latest)
-        self.scrapes: dict[tuple[float, str, bool], asyncio.Task[bytes]] = {}  # of the last report
-        self.renderers = ThreadPoolExecutor(2, "render")  # a large scrape holds up no probe
-        self.page_renderer = ThreadPoolExecutor(1, "page")  # nor do viewers hold up a scrape
+        # The last report as it was rendered, by its time, the content type, and whether gzipped.
+        self._scrapes: dict[tuple[float, str, bool], asyncio.Future[bytes]] = {}
+        self.renderers = ThreadPoolExecutor(2, "render")  # so that a scrape does not delay probes
+        self.page_renderer = ThreadPoolExecutor(1, "page")  # so that viewers do not delay scrapes
         self.credentials = b""
         if settings.username:
             self.credentials = base64.b64encode(f"{settings.username}:{settings.password}".encode())
+
+    def scrape(self, reported: float, accept: str, is_gzipped: bool) -> asyncio.Future[bytes]:
+        """Each report is rendered once: that holds the GIL, which the working thread needs."""
+        encode, content_type = choose_encoder(accept)
+
+        def render() -> bytes:
+            text = encode(self.registry)
+            return gzip.compress(text, 1) if is_gzipped else text
+
+        key = reported, content_type, is_gzipped
+        if key not in self._scrapes:
+            self._scrapes = {k: text for k, text in self._scrapes.items() if k[0] == reported}
+            self._scrapes[key] = asyncio.get_running_loop().run_in_executor(self.renderers, render)
+        return self._scrapes[key]
 
     def close(self) -> None:
         self.renderers.shutdown(cancel_futures=True)
@@ -90,7 +105,7 @@ class Handler(RequestHandler):
             await answer
 
     async def status(self) -> Status:
-        """Waits for the first, so that a scrape never misses an alert that is being restored."""
+        """The latest status. At start it waits, so that no scrape misses a restored alert."""
         for _ in range(int(FIRST_STATUS / 0.05)):
             if status := self.application.latest():
                 return status
@@ -99,7 +114,10 @@ class Handler(RequestHandler):
         raise Finish("starting\n")
 
     def offer_gzip(self) -> bool:
-        """Whether to gzip. Tornado would on the thread that answers probes, and not OpenMetrics."""
+        """Whether the client takes gzip. If so, the caller must compress the body.
+
+        Tornado's own compression would block the thread that answers probes, and skip OpenMetrics.
+        """
         if is_accepted := "gzip" in self.request.headers.get("Accept-Encoding", ""):
             self.set_header("Content-Encoding", "gzip")
         return is_accepted
@@ -116,24 +134,12 @@ class NotFound(Handler):
 class Metrics(Handler):
     async def get(self) -> None:
         reported = (await self.status()).time
-        encode, content_type = choose_encoder(self.request.headers.get("Accept", ""))
-        self.set_header("Content-Type", content_type)
-        site = self.application
-        is_packed = self.offer_gzip()
-
-        def render() -> bytes:
-            text = encode(site.registry)
-            return gzip.compress(text, 1) if is_packed else text
-
-        # Rendering holds the GIL, so eager scrapers would otherwise starve the working thread.
-        key = reported, content_type, is_packed
-        if key not in site.scrapes:
-            site.scrapes = {k: text for k, text in site.scrapes.items() if k[0] == reported}
-            site.scrapes[key] = asyncio.create_task(self.render_on(site.renderers, render))
-        self.write(await site.scrapes[key])
+        accept = self.request.headers.get("Accept", "")
+        self.set_header("Content-Type", choose_encoder(accept)[1])
+        self.write(await self.application.scrape(reported, accept, self.offer_gzip()))
 
     def compute_etag(self) -> None:
-        """Prometheus asks for none, so hashing is wasted."""
+        """Prometheus uses no ETag, so the body is not hashed."""
 
 
 class Probe(Handler):
@@ -173,7 +179,7 @@ class Library(Handler):
         self.write(await self.render_on(self.application.page_renderer, load))
 
     def compute_etag(self) -> None:
-        """Its address already changes with its content."""
+        """No ETag is needed, as the address changes with the content."""
 
 
 class Api(Handler):

@@ -35,3 +35,4 @@ class Status:
     checkpoint_problem: str | None
     checkpoint_failures: int
     reload_ok: bool
+    throttle_seconds: float = 0.0  # the delay that a Kafka quota last imposed, if it did lately

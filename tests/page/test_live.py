@@ -115,7 +115,7 @@ def test_it_says_when_the_daemon_stops_answering_and_recovers(browser, fraud):
     with serving(status_of(fraud.status()), urlsplit(server.url).port) as server:
         browser.sees("fraud is unwell", "#verdict")
         assert browser.text("#connection") == ""
-        browser.run("newest.seenAt -= 60000")
+        browser.run("newestReport.seenAt -= 60000")
         publish(browser, server, server.status)
         browser.sees("The daemon is stuck", "#verdict")
 

@@ -118,11 +118,11 @@ def series_document(
     charted: Iterable[str] = CHARTED,
 ) -> Document:
     """One series in one window, with the history of the `charted` metrics."""
-    track, slot = _place(report, segment)
-    counts = track.windows[window][slot]
+    group, slot = _place(report, segment)
+    counts = group.windows[window][slot]
     settings = report.settings
     document = figures(counts.sums[0]) if segment else _window(report, window)
-    document |= curves(counts, _baseline_bins(track, slot), settings.threshold)
+    document |= curves(counts, _baseline_bins(group, slot), settings.threshold)
     if not segment:
         bins = report.predictions.windows[window].bins
         usual = _baseline_bins(report.predictions, 0)
@@ -136,12 +136,12 @@ def series_document(
 
 
 def segments_document(report: Report, window: str, names: Iterable[str] = METRICS) -> Document:
-    track = report.segments or report.overall
+    group = report.segments or report.overall
     slots = list(report.slots.values())
     metrics = [METRICS[name] for name in names]
-    sums = track.windows[window].sums[slots]
+    sums = group.windows[window].sums[slots]
     overall = report.overall.windows[window].sums[0]
-    baselines = {metric.name: track.baseline_values(metric)[slots] for metric in metrics}
+    baselines = {metric.name: group.baseline_values(metric)[slots] for metric in metrics}
     now = {metric.name: float(metric.values(overall)) for metric in metrics}
     firing = {alert.segment for alert in report.firing}
     table = segment_table(report.slots, sums, baselines, now)
@@ -196,12 +196,12 @@ def _comparison(comparison: Comparison, compared: Sequence[str]) -> Document:
 def _baselines(report: Report, segment: Segment) -> dict[str, float]:
     if not segment:
         return {name: report.baseline(metric) for name, metric in METRICS.items()}
-    track, slot = _place(report, segment)
-    return {name: float(track.baseline_values(metric)[slot]) for name, metric in METRICS.items()}
+    group, slot = _place(report, segment)
+    return {name: float(group.baseline_values(metric)[slot]) for name, metric in METRICS.items()}
 
 
-def _baseline_bins(track: SeriesReport, slot: int) -> Floats:
-    return NO_BINS if track.phases[slot] == GATHERING else track.baselines[slot].bins
+def _baseline_bins(group: SeriesReport, slot: int) -> Floats:
+    return NO_BINS if group.phases[slot] == GATHERING else group.baselines[slot].bins
 
 
 def _unlabelled(bins: Floats) -> Floats:
@@ -213,13 +213,13 @@ def _history(
     report: Report, timeline: Timeline, window: str, segment: Segment, charted: Iterable[str]
 ) -> Document:
     """Metrics in groups that share their times: those of labelled events, and of predictions."""
-    track, slot = _place(report, segment)
+    group, slot = _place(report, segment)
     labelled = [name for name in charted if name in METRICS]
     signals = [] if segment else [name for name in charted if name in DRIFT_SIGNALS]
     document = {}
     if names := [name for name in labelled if name not in signals]:
         trace = timeline.labelled(window, segment)
-        sums = track.windows[window].sums[slot]
+        sums = group.windows[window].sums[slot]
         document["labelled"] = _trace(report, trace, judged_until(report), sums, names)
     if signals:
         sums = report.predictions.windows[window].sums[0].copy()

@@ -70,7 +70,7 @@ def segment_table(
 
 
 def _sure_shortfall(metric: Metric, sums: Floats, reference: Floats) -> Floats:
-    """How much worse the kind end of the interval is, so that tiny segments do not lead."""
+    """How much worse even the better end of the interval is, so tiny segments do not lead."""
     low, high = (metric.values(sums),) * 2 if metric.formula else metric.intervals(sums)
     too_low = reference - high
     too_high = low - reference

@@ -9,8 +9,8 @@ import numpy as np
 from monitor.events import Floats
 from monitor.export.shapes import curve_rows
 
-EVEN_POINTS = 400
-TOP_POINTS = 100  # of a sweep: even in mass, and dense among the top scores
+EVEN_POINTS = 400  # of a sweep, spread evenly along the ROC curve
+TOP_POINTS = 100  # further points among the top scores, where precision moves most
 BARS = 40
 TAIL = 0.002  # the share at each end that is folded into the outermost bar
 CROWDED = 0.15  # a linear axis will not do if half of a class lies within this share of it
@@ -43,7 +43,12 @@ def distribution(bins: Floats, baseline: Floats) -> dict[str, Any] | None:
     """Each class's share in bars of equal width, on a scale that keeps the scores apart."""
     if len(bins) == 0:
         return None
-    classes = [(b[:, 0], b[:, c]) for b in (bins, baseline) for c in (1, 2) if b[:, c].any()]
+    classes = [
+        (histogram[:, 0], weights)  # the scores, and one class's weight at each
+        for histogram in (bins, baseline)
+        for weights in histogram[:, 1:].T
+        if weights.any()
+    ]
     with np.errstate(all="ignore"):
         scale, low, high = _choose_scale(classes)
         edges = np.linspace(low, high, BARS + 1)
@@ -71,7 +76,8 @@ def _choose_scale(classes: list[tuple[Floats, Floats]]) -> tuple[Scale, float, f
     if low == high:
         margin = abs(low) / 2 or 0.5
         return LINEAR, low - margin, high + margin
-    if low >= 0 and (marks[:, 2] - marks[:, 1]).min() < CROWDED * (high - low):
+    narrowest_middle_half = (marks[:, 2] - marks[:, 1]).min()
+    if low >= 0 and narrowest_middle_half < CROWDED * (high - low):
         scale = LOG_ODDS if high <= 1 else LOG
         # Scores of exactly 0 or 1 have no place on these scales, and join the outermost bars.
         axes = [(scale.to_axis(score), weight) for score, weight in classes]
@@ -84,7 +90,9 @@ def _choose_scale(classes: list[tuple[Floats, Floats]]) -> tuple[Scale, float, f
 
 
 def _shares(bins: Floats, scale: Scale, edges: Floats) -> dict[str, list[float] | None]:
-    x = np.clip(scale.to_axis(np.maximum(bins[:, 0], scale.to_score(edges[:1]))), *edges[[0, -1]])
+    """Each class's share in each bar. Scores beyond the axis join the outermost bars."""
+    scores = np.maximum(bins[:, 0], scale.to_score(edges[:1]))
+    x = np.clip(scale.to_axis(scores), edges[0], edges[-1])
     x[np.isnan(x)] = edges[-1]
     found: dict[str, list[float] | None] = {}
     for name, weight in ("positive", bins[:, 1]), ("negative", bins[:, 2]):
@@ -94,7 +102,7 @@ def _shares(bins: Floats, scale: Scale, edges: Floats) -> dict[str, list[float] 
         if len(x) <= 2 * BARS:  # a few distinct scores stay where they are
             mass = np.histogram(x, edges, weights=weight)[0]
         else:
-            # A bin stands for the scores around it. As a point, it would comb the thin tails.
+            # A bin is spread over the scores around it, or thin tails would show false gaps.
             between = np.concatenate([x[:1], (x[1:] + x[:-1]) / 2, x[-1:]])
             below = np.interp(edges[1:-1], between, np.concatenate([[0], np.cumsum(weight)]))
             mass = np.diff(below, prepend=0, append=total)

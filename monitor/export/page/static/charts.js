@@ -18,6 +18,8 @@ function rangeOf(view, now) {
     : "24h";
 }
 
+const milliseconds = (seconds) => 1000 * seconds;
+
 function showHistory(view) {
   const { status, monitor, series, metric } = view;
   const history = Object.values(series.history ?? {}).find((group) => metric in group.metrics);
@@ -26,81 +28,90 @@ function showHistory(view) {
   const { title } = status.definitions[metric];
   const now = history.time.at(-1);
   const range = rangeOf(view, now);
+  const ranges = Object.keys(RANGES).map((name) => [name, name === "all" ? "All" : name]);
   fill("history-title", `${title} over time `, el("small", "event time, UTC"));
-  fill(
-    "ranges",
-    choices(
-      "range",
-      Object.keys(RANGES).map((r) => [r, r === "all" ? "All" : r]),
-      range,
-    ),
-  );
+  fill("ranges", choices("range", ranges, range));
 
   const first = history.time.findIndex((time) => time >= now - RANGES[range]);
-  const { value, lower = [], upper = [] } = history.metrics[metric];
-  const [times, values, lows, highs] = [history.time, value, lower, upper].map((c) =>
-    c.slice(first),
-  );
+  const inRange = (column) => (column ?? []).slice(first);
+  const times = inRange(history.time);
+  const values = inRange(history.metrics[metric].value);
+  const lows = inRange(history.metrics[metric].lower);
+  const highs = inRange(history.metrics[metric].upper);
   const start = Math.min(times[0], now - 10);
   const changes = history.threshold_changes.filter((change) => change.time >= start);
-  const told = changes.map(
-    (c) => `The threshold went from ${c.from} to ${c.to} at ${dateTime(c.time)}.`,
-  );
-  fill(
-    "history-note",
-    told.map((text) => note(text)),
-  );
-  if (!values.some((v) => v != null)) {
+  fill("history-note", changes.map(thresholdChangeNote));
+  if (!values.some((value) => value != null)) {
     return plot("history", [], { empty: `${title} has no value in this time range yet.` });
   }
 
-  const ms = (seconds) => 1000 * seconds;
-  const [x, y] = [times.map(ms), values.map((v) => v ?? NaN)];
+  const x = times.map(milliseconds);
+  const y = values.map((value) => value ?? NaN);
   const tip = times.map((time, i) => `${fixed(values[i])} at ${dateTime(time)}`);
-  const [baseline, floor] = [series.baseline[metric], monitor.floors[metric]].map((v) =>
-    present([v]),
-  );
-  const spans = (isDrift) => {
-    const own = series.alerts.filter(
-      (a) => a.metric === metric && a.drift === isDrift && (a.resolved_at ?? now) >= start,
-    );
-    return {
-      x0: own.map((a) => ms(Math.max(a.fired_at, start))),
-      x1: own.map((a) => ms(a.resolved_at ?? now)),
-    };
-  };
-  // A line cannot show a value that has no neighbour.
-  const lone = [...values.keys()].filter(
-    (i) => values[i] != null && values[i - 1] == null && values[i + 1] == null,
-  );
+  const baseline = present([series.baseline[metric]]);
+  const floor = present([monitor.floors[metric]]);
+  const changeTimes = changes.map((change) => milliseconds(change.time));
+  const alerts = series.alerts.filter((alert) => alert.metric === metric);
+  const strips = (isWanted) => alertStrips(alerts.filter(isWanted), start, now);
   const layers = [
-    layer("Alert firing", "vstrip", "bad", spans(false), shaded(0.12)),
-    layer("Drift warning", "vstrip", "warn", spans(true), shaded(0.14)),
+    layer(
+      "Alert firing",
+      "vstrip",
+      "bad",
+      strips((alert) => !alert.drift),
+      shaded(0.12),
+    ),
+    layer(
+      "Drift warning",
+      "vstrip",
+      "warn",
+      strips((alert) => alert.drift),
+      shaded(0.14),
+    ),
     layer("95% interval", "patches", "accent", band(x, lows, highs), shaded(0.18)),
     layer("Baseline", "hspan", "muted", { y: baseline }, DASHED),
     layer("Floor", "hspan", "bad", { y: floor }, DASHED),
-    layer("Threshold changed", "vspan", "text", { x: changes.map((c) => ms(c.time)) }, DASHED),
+    layer("Threshold changed", "vspan", "text", { x: changeTimes }, DASHED),
     layer(title, "line", "accent", { x, y, tip }, SOLID),
-    layer(
-      null,
-      "scatter",
-      "accent",
-      { x: lone.map((i) => x[i]), y: lone.map((i) => y[i]) },
-      { size: 6 },
-    ),
+    layer(null, "scatter", "accent", lonePoints(x, values), { size: 6 }),
   ];
-  const heights = present([values, lows, highs, baseline, floor]);
-  const [low, high] = [Math.min(...heights), Math.max(...heights)];
-  const margin = Math.max(0.08 * (high - low), 0.01 * Math.abs(high)) || 0.01;
   plot("history", layers, {
-    x: { format: "time", range: [ms(start), ms(now + (now - start) / 200)] },
-    y: { range: [low - margin, high + margin] },
+    x: { format: "time", range: [start, now + (now - start) / 200].map(milliseconds) },
+    y: { range: paddedRange(present([values, lows, highs, baseline, floor])) },
   });
+}
+
+function thresholdChangeNote({ from, to, time }) {
+  return note(`The threshold went from ${from} to ${to} at ${dateTime(time)}.`);
+}
+
+// The spans of time, from `start` on, in which these alerts fired.
+function alertStrips(alerts, start, now) {
+  const shown = alerts.filter((alert) => (alert.resolved_at ?? now) >= start);
+  return {
+    x0: shown.map((alert) => milliseconds(Math.max(alert.fired_at, start))),
+    x1: shown.map((alert) => milliseconds(alert.resolved_at ?? now)),
+  };
+}
+
+// The values that have no neighbour, which a line cannot show.
+function lonePoints(x, values) {
+  const isLone = (i) => values[i] != null && values[i - 1] == null && values[i + 1] == null;
+  const lone = [...values.keys()].filter(isLone);
+  return { x: lone.map((i) => x[i]), y: lone.map((i) => values[i]) };
+}
+
+function paddedRange(values) {
+  const low = Math.min(...values);
+  const high = Math.max(...values);
+  const margin = Math.max(0.08 * (high - low), 0.01 * Math.abs(high)) || 0.01;
+  return [low - margin, high + margin];
 }
 
 // A closed outline for each stretch in which the interval is defined.
 function band(x, lower, upper) {
-  const [xs, ys] = [[], []];
+  const xs = [];
+  const ys = [];
   let from = 0;
   for (let i = 0; i <= x.length; i++) {
     if (lower[i] != null) continue;
@@ -136,7 +147,8 @@ function showCurves(view) {
 
 function showCurve(view, id, pointsOf, [across, up], place) {
   const { series } = view;
-  const [own, usual] = [series.sweep, series.baseline_sweep].map(pointsOf);
+  const own = pointsOf(series.sweep);
+  const usual = pointsOf(series.baseline_sweep);
   if (!own) return plot(id, [], { empty: "This curve needs labelled events of both classes." });
   const { x, y } = own;
   const tip = own.thresholds.map(
@@ -190,7 +202,8 @@ function showScores(view) {
       ];
   const bars = classes.map(([key, name, colour]) => {
     const top = scores.window[key] ?? [];
-    const [left, right] = [0, 1].map((side) => top.map((_, i) => edges[i + side]));
+    const left = edges.slice(0, top.length);
+    const right = edges.slice(1, top.length + 1);
     const tip = top.map(
       (share, i) =>
         `${name}: ${percent(share)} from ${shortScore(bounds[i])} to ${shortScore(bounds[i + 1])}`,

@@ -26,13 +26,13 @@ function showDetails(view) {
 function comparisonsCard({ status, monitor, window }) {
   const all = monitor.comparisons ?? [];
   // Challengers are compared over count windows only, so another window may have to stand in.
-  const isBest = (c) => {
+  const isShown = (c) => {
     const own = all.filter(
       (other) => other.challenger === c.challenger && other.control === c.control,
     );
     return c === (own.find((other) => other.window === window) ?? own[0]);
   };
-  const tables = all.filter(isBest).map((c) => {
+  const tables = all.filter(isShown).map((c) => {
     const rows = Object.entries(c.metrics).map(([name, d]) => {
       const [low, high] = d.interval ?? [0, 0];
       const finding =
@@ -54,7 +54,7 @@ function comparisonsCard({ status, monitor, window }) {
   return tables.length > 0 && card("Challengers", tables);
 }
 
-const tally = (counts) =>
+const largestFirst = (counts) =>
   Object.entries(counts)
     .filter(([, n]) => n)
     .sort((a, b) => b[1] - a[1]);
@@ -69,8 +69,11 @@ function labelsCard(labels) {
     ["Predictions mature after", duration(labels.mature_after)],
     ["The delays seen suggest", suggested == null ? NONE : duration(suggested)],
     ["Judged up to", isJudging ? dateTime(labels.matured_until) : NONE],
-    ...tally(labels.counters).map(([name, n]) => [sentence(spaced(name)).slice(0, -1), count(n)]),
-    ...tally(labels.rejected).map(([reason, n]) => [
+    ...largestFirst(labels.counters).map(([name, n]) => [
+      sentence(spaced(name)).slice(0, -1),
+      count(n),
+    ]),
+    ...largestFirst(labels.rejected).map(([reason, n]) => [
       ["Labels rejected as ", el("code", reason)],
       count(n),
     ]),
@@ -79,16 +82,16 @@ function labelsCard(labels) {
 }
 
 function inputCard({ status, monitor }) {
-  const rejected = tally(monitor.rejected);
+  const rejected = largestFirst(monitor.rejected);
   const total = rejected.reduce(
     (sum, [, n]) => sum + n,
     monitor.counters.events ?? monitor.counters.labelled,
   );
   const topic = status.topics?.[monitor.topic];
-  const rows = tally(monitor.counters).map(([name, n]) => [COUNTERS[name], count(n)]);
+  const rows = largestFirst(monitor.counters).map(([name, n]) => [COUNTERS[name], count(n)]);
   if (topic) {
     rows.push([`Not yet read from ${monitor.topic}`, count(topic.lag)]);
-    for (const [reason, gaps] of tally(topic.gaps)) {
+    for (const [reason, gaps] of largestFirst(topic.gaps)) {
       rows.push([
         [`Skipped in ${plural(gaps, "gap")}: `, el("code", reason)],
         count(topic.skipped[reason] ?? 0),
@@ -118,12 +121,12 @@ function baselineCard({ status, monitor: { baseline } }) {
   return card("Baseline", table(null, [size, ...drops]));
 }
 
-function pastCard({ status, monitor: m }) {
-  const rows = m.past_alerts.map((alert) => {
-    const segment = segmentOf(m, alert);
+function pastCard({ status, monitor }) {
+  const rows = monitor.past_alerts.map((alert) => {
+    const segment = segmentOf(monitor, alert);
     const name = [
       status.definitions[alert.metric].title,
-      segment.length > 0 && ` for ${segmentName(m.segment_by, segment)}`,
+      segment.length > 0 && ` for ${segmentName(monitor.segment_by, segment)}`,
     ];
     return [
       link(
@@ -138,10 +141,10 @@ function pastCard({ status, monitor: m }) {
     ];
   });
   const list = el("div.long", table(["Alert", "Fired (UTC)", "Worst", "End"], rows));
-  const isCut = m.past_alert_count > rows.length;
+  const isCut = monitor.past_alert_count > rows.length;
   return card(
     "Past alerts",
     rows.length ? list : note("None so far."),
-    isCut && note(`${rows.length} of ${count(m.past_alert_count)} are listed.`),
+    isCut && note(`${rows.length} of ${count(monitor.past_alert_count)} are listed.`),
   );
 }

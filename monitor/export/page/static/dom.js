@@ -1,6 +1,7 @@
 // Building the page. Strings only ever become text nodes, so users' text cannot be markup.
 
 const byId = (id) => document.getElementById(id);
+// Flattens, and drops false, null and "", so that a child can be written `condition && node`.
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
 // el("p.muted", {title: "x"}, "text", child); the attributes may be left out.
@@ -28,6 +29,7 @@ function fill(id, ...children) {
   }
 }
 
+// Makes the children of `node` equal to those of `wanted`, keeping the nodes that it can.
 function patch(node, wanted) {
   const children = [...wanted.childNodes];
   while (node.childNodes.length > children.length) node.lastChild.remove();

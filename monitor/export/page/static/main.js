@@ -1,19 +1,22 @@
 // Loads what the selection needs, shows it, and does so again on every choice and every few seconds.
+//
+// A "view" is everything that one screen is drawn from: the status document, the chosen monitor,
+// window, segment and metric, and the documents of that series and of the monitor's segments.
 
 const REFRESH = 3000; // milliseconds
 const STALE_REPORT = 30; // seconds for which the daemon may answer with the same report
 
 let view = null; // what is on the screen
-let loads = 0; // a load that a later one has overtaken is dropped
+let loadCount = 0; // numbers the loads, so that one which a later one overtook can be dropped
 let timer = null;
-let newest = { time: null, seenAt: 0 }; // by this browser's clock, which may differ from the daemon's
+let newestReport = { time: null, seenAt: 0 }; // by this browser's clock, which may differ from the daemon's
 
 async function load(knownStatus) {
-  const turn = ++loads;
+  const thisLoad = ++loadCount;
   clearTimeout(timer);
   try {
     const status = knownStatus ?? (await source.status());
-    if (turn !== loads) return;
+    if (thisLoad !== loadCount) return;
     if (!status.monitors.length) return showVerdict("wait", "This process has no monitors to show");
     const next = resolve(status);
     // A default is kept once it is made, so that a new alert does not move the page.
@@ -25,10 +28,10 @@ async function load(knownStatus) {
       source.series({ ...where, segment: next.segment, metric: next.metric }),
       next.monitor.segments ? source.segments({ ...where, metric: next.ranking }) : null,
     ]);
-    if (turn !== loads) return;
+    if (thisLoad !== loadCount) return;
     view = next;
   } catch (error) {
-    if (turn !== loads) return;
+    if (thisLoad !== loadCount) return;
     showOutage(error);
     timer = setTimeout(refresh, REFRESH);
     return;
@@ -77,8 +80,8 @@ function showSubject({ status, monitor, segment, series, window }) {
 }
 
 function showFreshness(status) {
-  if (status.time !== newest.time) newest = { time: status.time, seenAt: Date.now() };
-  const isStale = Date.now() - newest.seenAt > 1000 * STALE_REPORT;
+  if (status.time !== newestReport.time) newestReport = { time: status.time, seenAt: Date.now() };
+  const isStale = Date.now() - newestReport.seenAt > 1000 * STALE_REPORT;
   const why = `The daemon answers, but its newest report is from ${dateTime(status.time)}.`;
   fill("connection", isStale && notice("bad", "The figures have stopped changing", why));
   fill("freshness", `Updated ${dateTime(status.time).slice(11)}`);
@@ -110,7 +113,8 @@ document.addEventListener("click", async (event) => {
   const target = event.target.closest("a[data-key]");
   if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  const [address, reveal] = [target.getAttribute("href"), "reveal" in target.dataset];
+  const address = target.getAttribute("href");
+  const reveal = "reveal" in target.dataset;
   history.pushState(null, "", address);
   selection = readSelection(address);
   await load(view?.status);
@@ -123,11 +127,13 @@ addEventListener("popstate", () => {
   load(view?.status);
 });
 
-const onInput = (id, type, handle) =>
+function onInput(id, type, handle) {
   byId(id).addEventListener(type, ({ target }) => handle(target));
+}
+
 onInput("slider", "pointerdown", () => (heldSweep = view.series.sweep));
-onInput("slider", "input", (s) =>
-  tryThreshold(thresholdAt(heldSweep ?? view.series.sweep, s.valueAsNumber)),
+onInput("slider", "input", (slider) =>
+  tryThreshold(thresholdAt(heldSweep ?? view.series.sweep, slider.valueAsNumber)),
 );
 onInput("slider", "change", () => tryThreshold(selection.threshold, true));
 onInput("threshold", "input", (box) => tryThreshold(box.value || null, true));
@@ -135,8 +141,13 @@ onInput("reset", "click", () => tryThreshold(null, true));
 onInput("search", "input", () => showSegments(view));
 for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (heldSweep = null));
 
-const redraw = () =>
-  view?.series && [showHistory, showCurves, showScores].forEach((part) => part(view));
+function redraw() {
+  if (!view?.series) return;
+  showHistory(view);
+  showCurves(view);
+  showScores(view);
+}
+
 new ResizeObserver(redraw).observe(byId("scores"));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
 if (!EMBEDDED) document.addEventListener("visibilitychange", refresh);

@@ -23,7 +23,8 @@ function showTiles(view) {
     "tiles",
     names.map((name) => {
       const { title, help } = status.definitions[name];
-      const [value, baseline] = [series.metrics[name], series.baseline?.[name]];
+      const value = series.metrics[name];
+      const baseline = series.baseline?.[name];
       const alert = firingAlert(view, name);
       return link(
         `a.card.tile.${alert ? (alert.drift ? "warn" : "bad") : ""}`,

@@ -9,7 +9,7 @@ const SILENCES = {
 };
 
 const STATES = {
-  no_events: ["No events", (m) => `Nothing has been read from topic ${m.topic} yet.`],
+  no_events: ["No events", (monitor) => `Nothing has been read from topic ${monitor.topic} yet.`],
   all_filtered: ["All filtered", () => "Events arrive, but the monitor's `where` matches none."],
   no_labels: [
     "No labels",
@@ -31,28 +31,29 @@ function learningText({ baseline }) {
   ];
 }
 
-function replaySummary(m) {
-  const title = `${plural(m.alert_count + m.past_alert_count, "alert")} in ${plural(m.counters.events, "event")}`;
-  const ended = `${count(m.past_alert_count)} ended before the file did: see "Past alerts" below.`;
-  return notice("", title, m.past_alert_count > 0 && ended);
+function replaySummary(monitor) {
+  const title = `${plural(monitor.alert_count + monitor.past_alert_count, "alert")} in ${plural(monitor.counters.events, "event")}`;
+  const ended = `${count(monitor.past_alert_count)} ended before the file did: see "Past alerts" below.`;
+  return notice("", title, monitor.past_alert_count > 0 && ended);
 }
 
-function silenceNotices(m) {
-  const newest = m.last_event && ` The newest prediction is from ${dateTime(m.last_event)}.`;
-  return m.silences.map((name) => {
+function silenceNotices(monitor) {
+  const newest =
+    monitor.last_event && ` The newest prediction is from ${dateTime(monitor.last_event)}.`;
+  return monitor.silences.map((name) => {
     const [title, why] = SILENCES[name] ?? [spaced(name), ""];
     return notice("bad", title, el("span", why, newest));
   });
 }
 
 function alertNotices(view) {
-  const { monitor: m } = view;
+  const { monitor } = view;
   const line = (alert) => alertLine(view, alert);
-  const drifts = m.alerts.filter((alert) => alert.drift);
-  const pages = m.alerts.filter((alert) => !alert.drift); // the monitor's own come first
-  const own = pages.filter((alert) => !segmentOf(m, alert).length);
+  const drifts = monitor.alerts.filter((alert) => alert.drift);
+  const pages = monitor.alerts.filter((alert) => !alert.drift); // the monitor's own come first
+  const own = pages.filter((alert) => !segmentOf(monitor, alert).length);
   const explained = own.length ? own : pages.slice(0, EXPLAINED_ALERTS);
-  const others = m.alert_count - explained.length;
+  const others = monitor.alert_count - explained.length;
   return [
     pages.length > 0 &&
       el(
@@ -64,22 +65,22 @@ function alertNotices(view) {
   ];
 }
 
-function alertLine({ status, monitor: m }, alert) {
-  const segment = segmentOf(m, alert);
+function alertLine({ status, monitor }, alert) {
+  const segment = segmentOf(monitor, alert);
   const { title, better } = status.definitions[alert.metric];
   const verb = alert.drift || better === "steady" ? "moved" : better === "higher" ? "fell" : "rose";
   const what =
     alert.metric === "score_drift"
       ? "Scores have drifted"
       : `${title} ${verb} to ${fixed(alert.value)}`;
-  const where = segment.length ? ` for ${segmentName(m.segment_by, segment)}` : "";
+  const where = segment.length ? ` for ${segmentName(monitor.segment_by, segment)}` : "";
   const changes = {
     metric: alert.metric,
     segment,
     scores: alert.drift ? "all" : null,
     range: null,
   };
-  const ago = EMBEDDED ? "" : `, ${duration(m.clock - alert.fired_at)} ago`;
+  const ago = EMBEDDED ? "" : `, ${duration(monitor.clock - alert.fired_at)} ago`;
   return el(
     "div.alert",
     el(
@@ -95,17 +96,17 @@ function alertLine({ status, monitor: m }, alert) {
 }
 
 // One link for each segment, however many of its metrics fire.
-function segmentAlerts({ status, monitor: m }, alerts, total) {
+function segmentAlerts({ status, monitor }, alerts, total) {
   const groups = new Map();
   for (const alert of alerts) {
-    const key = JSON.stringify(segmentOf(m, alert));
+    const key = JSON.stringify(segmentOf(monitor, alert));
     groups.set(key, [...(groups.get(key) ?? []), alert]);
   }
   const links = [...groups.values()].slice(0, SHOWN_SEGMENTS).map((own) => {
-    const segment = segmentOf(m, own[0]);
+    const segment = segmentOf(monitor, own[0]);
     const metrics = own.map((alert) => status.definitions[alert.metric].title).join(", ");
     const options = { reveal: true, title: own[0].explanation };
-    const name = segmentName(m.segment_by, segment);
+    const name = segmentName(monitor.segment_by, segment);
     return el(
       "span",
       link("a", { metric: own[0].metric, segment }, options, name),
@@ -121,12 +122,12 @@ function segmentAlerts({ status, monitor: m }, alerts, total) {
   );
 }
 
-function warnings({ status, monitor: m }) {
+function warnings({ status, monitor }) {
   const line = (s) => {
-    const segment = segmentOf(m, s);
+    const segment = segmentOf(monitor, s);
     const where =
       segment.length > 0 &&
-      link("a", { segment }, { reveal: true }, segmentName(m.segment_by, segment));
+      link("a", { segment }, { reveal: true }, segmentName(monitor.segment_by, segment));
     const { title } = status.definitions[s.metric];
     return [where && [where, ": "], `${title} is ${fixed(s.value)} against ${fixed(s.reference)}.`];
   };
@@ -134,18 +135,22 @@ function warnings({ status, monitor: m }) {
     found.length > 0 &&
     notice("warn", title, ...found.slice(0, SHOWN_SEGMENTS).map((s) => el("span", line(s))));
   return [
-    Object.values(m.problems).map((text) => notice("warn", "Check the setup", sentence(text))),
-    list("Estimated from scores alone, the model looks worse", m.estimate_warnings),
-    list("The new baseline is worse than the one it replaced", m.worse_than_previous),
-    list("New segments are worse than the overall baseline", m.worse_than_overall),
+    Object.values(monitor.problems).map((text) =>
+      notice("warn", "Check the setup", sentence(text)),
+    ),
+    list("Estimated from scores alone, the model looks worse", monitor.estimate_warnings),
+    list("The new baseline is worse than the one it replaced", monitor.worse_than_previous),
+    list("New segments are worse than the overall baseline", monitor.worse_than_overall),
   ];
 }
 
-function stateNotice(m) {
-  const starts = m.labels?.judging_starts;
+function stateNotice(monitor) {
+  const starts = monitor.labels?.judging_starts;
   if (starts) {
     const wait =
-      starts > m.clock ? `, in ${duration(starts - m.clock)}` : ", once the labels reach that time";
+      starts > monitor.clock
+        ? `, in ${duration(starts - monitor.clock)}`
+        : ", once the labels reach that time";
     const text = `Nothing can page before the first predictions mature at ${dateTime(starts)}${wait}.`;
     return notice(
       "wait",
@@ -153,7 +158,7 @@ function stateNotice(m) {
       `${text} Until then, figures are provisional or estimated.`,
     );
   }
-  if (m.state === "armed" || m.state in m.problems) return null;
-  const [title, explain] = STATES[m.state];
-  return notice("wait", title, el("span", explain(m)));
+  if (monitor.state === "armed" || monitor.state in monitor.problems) return null;
+  const [title, explain] = STATES[monitor.state];
+  return notice("wait", title, el("span", explain(monitor)));
 }

@@ -3,18 +3,22 @@
 const LEVELS = ["bad", "warn", "wait", "good"];
 
 // A level, and a word or two for it.
-function health(m) {
-  if (m.alert_count) return ["bad", plural(m.alert_count, "alert")];
-  if (m.silences.length) return ["bad", sentence(spaced(m.silences[0])).slice(0, -1)];
-  if (Object.keys(m.problems).length) return ["warn", "Check setup"];
-  if (m.alerts.length) return ["warn", "Drift"];
-  const doubts = [m.worse_than_previous, m.worse_than_overall, m.estimate_warnings];
+function health(monitor) {
+  if (monitor.alert_count) return ["bad", plural(monitor.alert_count, "alert")];
+  if (monitor.silences.length) return ["bad", sentence(spaced(monitor.silences[0])).slice(0, -1)];
+  if (Object.keys(monitor.problems).length) return ["warn", "Check setup"];
+  if (monitor.alerts.length) return ["warn", "Drift"];
+  const doubts = [
+    monitor.worse_than_previous,
+    monitor.worse_than_overall,
+    monitor.estimate_warnings,
+  ];
   if (doubts.flat().length) return ["warn", "Warning"];
-  return m.state === "armed" ? ["good", "Healthy"] : ["wait", STATES[m.state][0]];
+  return monitor.state === "armed" ? ["good", "Healthy"] : ["wait", STATES[monitor.state][0]];
 }
 
 function byUrgency(status) {
-  const rank = (m) => LEVELS.indexOf(health(m)[0]);
+  const rank = (monitor) => LEVELS.indexOf(health(monitor)[0]);
   return [...status.monitors].sort((a, b) => rank(a) - rank(b));
 }
 
@@ -22,7 +26,7 @@ function verdict(status) {
   if (status.kind)
     return ["", `${status.kind === "replay" ? "Replay" : "Evaluation"} of ${status.title}`];
   const [level] = health(byUrgency(status)[0]);
-  const some = status.monitors.filter((m) => health(m)[0] === level);
+  const some = status.monitors.filter((monitor) => health(monitor)[0] === level);
   const who =
     some.length === 1 ? some[0].name : `${some.length} of ${status.monitors.length} models`;
   const is = some.length === 1 ? "is" : "are";
@@ -75,7 +79,7 @@ function showOverview(view) {
   const isUnknown = !EMBEDDED && selection.monitor !== monitor.name;
   fill(
     "monitors",
-    status.monitors.length > 1 && byUrgency(status).map((m) => monitorLink(view, m)),
+    status.monitors.length > 1 && byUrgency(status).map((monitor) => monitorLink(view, monitor)),
   );
   fill(
     "notices",
@@ -97,18 +101,20 @@ function showVerdict(level, words) {
   document.title = `${words} · scorewatch`;
 }
 
-function monitorLink({ status, monitor }, m) {
-  const [level, words] = health(m);
-  const name = m.alerts[0]?.metric ?? m.alert_metrics[0] ?? "roc_auc";
-  const since = m.alerts.length ? `, fired ${duration(m.clock - m.alerts[0].fired_at)} ago` : "";
+function monitorLink({ status, monitor: chosen }, monitor) {
+  const [level, words] = health(monitor);
+  const name = monitor.alerts[0]?.metric ?? monitor.alert_metrics[0] ?? "roc_auc";
+  const since = monitor.alerts.length
+    ? `, fired ${duration(monitor.clock - monitor.alerts[0].fired_at)} ago`
+    : "";
   return link(
     "a.card",
-    { monitor: m.name },
-    { current: m === monitor },
-    el("span.toolbar", el("strong", m.name), badge(level, words)),
+    { monitor: monitor.name },
+    { current: monitor === chosen },
+    el("span.toolbar", el("strong", monitor.name), badge(level, words)),
     el(
       "span.muted",
-      `${status.definitions[name].title} ${fixed(m.windows[0].metrics[name])}${since}`,
+      `${status.definitions[name].title} ${fixed(monitor.windows[0].metrics[name])}${since}`,
     ),
   );
 }

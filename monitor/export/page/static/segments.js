@@ -10,13 +10,15 @@ function showSegments(view) {
   const { value, lower, upper, baseline, shortfall, overall } = found.metrics[ranking];
   const names = found.segments.map((values) => segmentName(monitor.segment_by, values));
   const words = byId("search").value.toLowerCase().split(/\s+/);
+  // A shortfall lies between -2 and 2, so firing segments come first and undefined ones last.
   const urgency = (i) => (found.firing?.[i] ? 10 : 0) + (shortfall[i] ?? -5);
   const matches = [...names.keys()]
     .filter((i) => words.every((word) => names[i].toLowerCase().includes(word)))
     .sort((a, b) => urgency(b) - urgency(a));
 
   const row = (i) => {
-    const [segment, reference] = [found.segments[i], baseline[i] ?? overall];
+    const segment = found.segments[i];
+    const reference = baseline[i] ?? overall;
     const change = value[i] == null || reference == null ? NONE : signed(value[i] - reference);
     const options = { current: isSame(segment, view.segment), reveal: true };
     return [

@@ -13,7 +13,8 @@ const flaggedPoints = (sweep, threshold) => sweep.thresholds.filter((t) => t >= 
 
 function confusionAt({ series: { sweep } }, threshold) {
   const last = flaggedPoints(sweep, threshold) - 1;
-  const [tp, fp] = [sweep.tp[last] ?? 0, sweep.fp[last] ?? 0];
+  const tp = sweep.tp[last] ?? 0;
+  const fp = sweep.fp[last] ?? 0;
   return { tp, fp, fn: sweep.tp.at(-1) - tp, tn: sweep.fp.at(-1) - fp };
 }
 
@@ -30,7 +31,8 @@ function rates({ tp, fp, fn, tn }) {
 // A short number that flags the same points as the sweep's score at this place of the slider.
 function thresholdAt({ thresholds }, place) {
   const row = thresholds.length - 1 - place;
-  const [score, below] = [thresholds[row], thresholds[row + 1] ?? -Infinity];
+  const score = thresholds[row];
+  const below = thresholds[row + 1] ?? -Infinity;
   for (let digits = 4; digits < 16; digits++) {
     const unit = 10 ** (Math.floor(Math.log10(Math.abs(score))) - digits + 1);
     const rounded = Number(score.toPrecision(digits));
@@ -48,7 +50,8 @@ function showThreshold(view) {
   const trial = trialThreshold(view);
   const threshold = trial ?? monitor.threshold;
   const cells = trial == null ? series.confusion : confusionAt(view, trial);
-  const [now, then] = [rates(series.confusion), rates(cells)];
+  const now = rates(series.confusion);
+  const atTrial = rates(cells);
 
   const slider = byId("slider");
   if (!heldSweep) {
@@ -57,7 +60,7 @@ function showThreshold(view) {
   }
   slider.setAttribute(
     "aria-valuetext",
-    `${threshold}: precision ${fixed(then.precision)}, recall ${fixed(then.recall)}`,
+    `${threshold}: precision ${fixed(atTrial.precision)}, recall ${fixed(atTrial.recall)}`,
   );
   if (document.activeElement !== byId("threshold")) byId("threshold").value = threshold;
   byId("reset").disabled = trial == null;
@@ -71,7 +74,7 @@ function showThreshold(view) {
     percent(r.flagged),
   ];
   const rows = [row(`Now, at ${monitor.threshold}`, now)];
-  if (trial != null) rows.push(row(el("span.trial", `At ${trial}`), then));
+  if (trial != null) rows.push(row(el("span.trial", `At ${trial}`), atTrial));
   fill(
     "trial",
     el("div.scroll", table(["", "Precision", "Recall", "False positive rate", "Flagged"], rows)),
