@@ -1,8 +1,11 @@
 """One spelling for each value, so that events and the config can be compared."""
 
+import math
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
+
+NOT_A_SCALAR = ...  # stands in for a list or an object, which cannot be a dictionary key
 
 _BOOLEAN_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
@@ -23,4 +26,6 @@ def text(value: Any) -> str:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return str(value) if isinstance(value, int | float | datetime) and value == value else ""
+    if isinstance(value, float) and math.isnan(value):
+        return ""
+    return str(value) if isinstance(value, int | float | datetime) else ""

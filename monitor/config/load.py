@@ -1,4 +1,12 @@
-"""From a YAML file to a checked `Config`."""
+"""From a YAML file to a checked `Config`.
+
+1. YAML is parsed with every scalar left as text.
+2. The tree is walked beside the schema, to check keys, expand ${...} and resolve relative paths.
+3. msgspec converts it to the settings' types, and its errors are reworded in YAML's terms.
+4. `monitor.config.rules` checks what types cannot express.
+
+No error quotes a line of the file, since it may hold a secret.
+"""
 
 import os
 import re
@@ -46,21 +54,21 @@ def load_config(path: Path) -> Config:
 
 def load_monitors(path: Path) -> tuple[MonitorSettings, ...]:
     """Only the monitors, for work that needs neither a broker nor its secrets."""
-    monitors: tuple[MonitorSettings, ...] = _load(path, _Monitors).monitors
+    monitors: tuple[MonitorSettings, ...] = _load(path, _MonitorsOnly).monitors
     return monitors
 
 
-class _Monitors(msgspec.Struct):
+class _MonitorsOnly(msgspec.Struct):
     monitors: tuple[MonitorSettings, ...]
 
 
 def _load(path: Path, kind: Any) -> Any:
     try:
         tree = _read_yaml(path)
-        if kind is _Monitors:
+        if kind is _MonitorsOnly:
             daemon_only = set(Config.__struct_fields__) - {"monitors"}
             tree = {key: value for key, value in tree.items() if key not in daemon_only}
-        tree = _Shaper(path.absolute().parent).shape(tree, inspect.type_info(kind), "")
+        tree = _TreePreparer(path.absolute().parent).prepare(tree, inspect.type_info(kind), "")
         config = msgspec.convert(tree, kind, strict=False, dec_hook=_parse)
         check_monitors(config.monitors)
         if isinstance(config, Config):
@@ -87,7 +95,7 @@ class _TextLoader(yaml.SafeLoader):
 
     def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
         node = super().compose_scalar_node(anchor)
-        # YAML takes it for a letter, so it swallows an indent, a dash or a colon without an error.
+        # YAML takes a no-break space for a letter, so it hides an indent, a dash or a colon.
         if node.style is None and re.search(r"(^-?|:)\xa0", node.value):
             raise InputError(_RETYPE.format(node.start_mark.line + 1))
         return node
@@ -136,14 +144,14 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     return tree
 
 
-class _Shaper:
+class _TreePreparer:
     """Walks the tree beside the schema: checks keys, expands references and resolves paths."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._values = 0
 
-    def shape(self, value: Any, kind: inspect.Type, place: str) -> Any:
+    def prepare(self, value: Any, kind: inspect.Type, place: str) -> Any:
         self._values += 1
         if self._values > MAX_VALUES:
             raise InputError(f"it holds more than {MAX_VALUES:,} values")
@@ -164,14 +172,14 @@ class _Shaper:
                 (o.item_type for o in options if isinstance(o, inspect.VarTupleType)), None
             )
             inner = inner or inspect.AnyType()
-            return [self.shape(item, inner, f"{place}[{i}]") for i, item in enumerate(value)]
+            return [self.prepare(item, inner, f"{place}[{i}]") for i, item in enumerate(value)]
         if not isinstance(value, dict):
             return value
         _check_mapping(value, kind, place or "top level")
         section = next((o for o in options if isinstance(o, inspect.StructType)), None)
         if section is None:
             inner = kind.value_type if isinstance(kind, inspect.DictType) else inspect.AnyType()
-            return {key: self.shape(item, inner, f"{place}.{key}") for key, item in value.items()}
+            return {key: self.prepare(item, inner, f"{place}.{key}") for key, item in value.items()}
         fields = {field.name: field for field in section.fields}
         for key in value:
             if key not in fields:
@@ -179,23 +187,24 @@ class _Shaper:
         if not place and "state_dir" in fields:
             value = {**value, "state_dir": value.get("state_dir") or fields["state_dir"].default}
         return {
-            key: self.shape(item, fields[key].type, f"{place}.{key}".lstrip("."))
+            key: self.prepare(item, fields[key].type, f"{place}.{key}".lstrip("."))
             for key, item in value.items()
             if item is not None
         }
 
     def _expand(self, text: str, place: str) -> str:
         def replacement(match: re.Match[str]) -> str:
-            if match[1]:
+            is_escaped, reference = match.groups()
+            if is_escaped:  # $${NAME} stands for the text ${NAME}
                 return match[0][1:]
-            if match[2].startswith("file:"):
-                path = self._folder / match[2].removeprefix("file:")
+            if reference.startswith("file:"):
+                path = self._folder / reference.removeprefix("file:")
                 try:
                     return path.read_text("utf-8-sig").rstrip("\r\n")
                 except (OSError, UnicodeError) as error:
                     why = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
                     raise InputError(f"{place}: cannot read {path}: {why}") from None
-            name, has_default, default = match[2].partition(":-")
+            name, has_default, default = reference.partition(":-")
             if name not in os.environ and not has_default:
                 raise InputError(f"{place}: the environment variable {name} is not set")
             return os.environ.get(name) or default

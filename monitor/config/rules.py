@@ -15,7 +15,7 @@ MAX_HELD_EVENTS = 200_000_000  # in one monitor's count windows, over all its se
 RESERVED_LABELS = {"monitor", "window", "outcome", "metric", "le", "quantile"}
 RESERVED_LABELS |= {"job", "instance", "namespace", "pod", "alertname", "alertstate", "severity"}
 
-Problem = tuple[str, str]  # a key, and what is wrong with it
+ConfigProblem = tuple[str, str]  # a key, and what is wrong with it
 
 
 def check_monitors(monitors: Sequence[MonitorSettings]) -> None:
@@ -44,7 +44,9 @@ def split_address(listen: str) -> tuple[str, int]:
     return host.strip("[]") if colon else "127.0.0.1", int(port)
 
 
-def _problems(monitor: MonitorSettings, earlier: Sequence[MonitorSettings]) -> Iterator[Problem]:
+def _problems(
+    monitor: MonitorSettings, earlier: Sequence[MonitorSettings]
+) -> Iterator[ConfigProblem]:
     if not monitor.name.isprintable() or len(monitor.name) > 100:
         yield "name", "use at most 100 printable characters"
     for other in earlier:
@@ -75,7 +77,7 @@ def _problems(monitor: MonitorSettings, earlier: Sequence[MonitorSettings]) -> I
     yield from _join_problems(monitor)
 
 
-def _path_problems(key: str, path: str | None) -> Iterator[Problem]:
+def _path_problems(key: str, path: str | None) -> Iterator[ConfigProblem]:
     if path is not None and not (path and path.isprintable() and not set(path) & set('"\\')):
         yield (
             key,
@@ -83,7 +85,7 @@ def _path_problems(key: str, path: str | None) -> Iterator[Problem]:
         )
 
 
-def _window_problems(monitor: MonitorSettings) -> Iterator[Problem]:
+def _window_problems(monitor: MonitorSettings) -> Iterator[ConfigProblem]:
     windows = monitor.windows
     if not 1 <= len(windows) <= MAX_WINDOWS:
         yield "windows", f"list from 1 to {MAX_WINDOWS}"
@@ -96,7 +98,7 @@ def _window_problems(monitor: MonitorSettings) -> Iterator[Problem]:
         yield "windows", f"a count window times max_segments may not pass {MAX_HELD_EVENTS:,}"
 
 
-def _segment_problems(monitor: MonitorSettings) -> Iterator[Problem]:
+def _segment_problems(monitor: MonitorSettings) -> Iterator[ConfigProblem]:
     labels = monitor.segment_labels
     for label in labels:
         if label in RESERVED_LABELS or label.startswith("__"):
@@ -106,7 +108,7 @@ def _segment_problems(monitor: MonitorSettings) -> Iterator[Problem]:
     yield from _unknown_metrics("segment_metrics", monitor.segment_metrics, list(METRICS))
 
 
-def _alert_problems(monitor: MonitorSettings) -> Iterator[Problem]:
+def _alert_problems(monitor: MonitorSettings) -> Iterator[ConfigProblem]:
     alerts = monitor.alerts
     baseline = monitor.baseline
     yield from _unknown_metrics("alerts.metrics", alerts.metrics, ALERTABLE)
@@ -129,7 +131,7 @@ def _alert_problems(monitor: MonitorSettings) -> Iterator[Problem]:
             yield f"alerts.{key}", "must be longer than zero"
 
 
-def _join_problems(monitor: MonitorSettings) -> Iterator[Problem]:
+def _join_problems(monitor: MonitorSettings) -> Iterator[ConfigProblem]:
     if labels := monitor.labels:
         if labels.wait == 0:
             yield "labels.wait", "must be longer than zero"
@@ -145,7 +147,7 @@ def _join_problems(monitor: MonitorSettings) -> Iterator[Problem]:
         yield "compare", "a value is listed twice"
 
 
-def _unknown_metrics(key: str, names: Iterable[str], valid: list[str]) -> Iterator[Problem]:
+def _unknown_metrics(key: str, names: Iterable[str], valid: list[str]) -> Iterator[ConfigProblem]:
     for name in names:
         if name in METRICS and name not in valid:
             yield key, f"{name!r} cannot have an alert, as its sampling noise is not modelled"

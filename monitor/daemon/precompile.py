@@ -20,9 +20,12 @@ class _ColdError(Exception):
 
 
 def warm_up(with_join: bool = True, should_stop: Callable[[], bool] = lambda: False) -> None:
+    """Load every kernel from the cache. If one is not there, compile them all first."""
     from numba.core.event import Event, Listener, install_listener
 
     class Refusal(Listener):  # type: ignore[misc]
+        """Stops any compile in this process before it has begun."""
+
         def on_start(self, event: Event) -> None:
             raise _ColdError
 
@@ -86,7 +89,9 @@ def _reading() -> None:
 
     warm_up()
     column = JsonDecoder(["a.0"]).decode(Packed.of([b"{}"])).columns["a.0"]
-    numbers(column), coded(column), times(["2000-01-01"], 0)
+    numbers(column)
+    coded(column)
+    times(["2000-01-01"], 0)
     partitions = np.empty(0, np.int32)
     none = np.empty(0, np.int64)
     note_progress(partitions, none, none, np.empty(0), 0.0)

@@ -6,13 +6,11 @@ from numpy.typing import NDArray
 
 from monitor.events import Coded, Ints
 
-if TYPE_CHECKING:  # it loads Numba
+if TYPE_CHECKING:  # importing it loads Numba
     from monitor.decode.serialized import Serialized
 
 # An array holds numbers, with NaN for null.
 Column: TypeAlias = "list[Any] | NDArray[Any] | Coded | Serialized"
-
-NOT_A_SCALAR = ...  # stands in for a list or an object, which cannot be a dictionary key
 
 
 def take(column: Column, rows: Ints) -> Column:

@@ -27,6 +27,7 @@ def hash_ids(values: list[Any] | Packed) -> Ids:
 
 
 def _pack(values: list[Any]) -> Packed:
+    """Each id's text. Columns of only integers or only strings are packed in bulk."""
     types = set(map(type, values))
     if types == {int}:
         return _lines(msgspec.json.encode(values)[1:-1].replace(b",", b"\n"))
@@ -52,6 +53,7 @@ def _text(value: Any) -> bytes:
 
 @kernel
 def _hash(data: Bytes, bounds: Ints) -> Ids:
+    """Mixes in eight bytes at a time. Empty text hashes to `NO_ID`."""
     hashes = np.zeros(len(bounds) - 1, np.uint64)
     for row in range(len(hashes)):
         start = bounds[row]

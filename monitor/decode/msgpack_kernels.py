@@ -1,4 +1,17 @@
-"""Compiled loops over MessagePack. They trust it, as msgspec wrote it in this process."""
+"""Compiled loops over MessagePack. They trust it, as msgspec wrote it in this process.
+
+The first byte of a value gives its type (see spec.md in github.com/msgpack/msgpack):
+
+    00-7F  a small integer itself        CA-CB  float of 4 or 8 bytes; msgspec writes only CB
+    80-8F  map of up to 15 pairs         CC-CF  unsigned integer of 1, 2, 4 or 8 bytes
+    90-9F  array of up to 15 items       D0-D3  signed integer of 1, 2, 4 or 8 bytes
+    A0-BF  text of up to 31 bytes        D4-D8  extension of 1, 2, 4, 8 or 16 bytes
+    C0-C3  null, unused, false, true     D9-DB  text, with a length of 1, 2 or 4 bytes
+    C4-C6  binary, with such a length    DC-DF  array or map, with a count of 2 or 4 bytes
+    C7-C9  extension, with such a length E0-FF  a small negative integer itself
+
+Indices are cast to uint64 in the hot loops, which spares Numba its check for negative ones.
+"""
 
 import math
 from typing import Any
@@ -9,7 +22,7 @@ from numpy.typing import NDArray
 from monitor.compiled import inner_kernel, kernel
 from monitor.events import Bytes, Floats, Ints
 
-# The first bytes of MessagePack's types. Within a family, each has twice the width of the last.
+# The first byte of each family of types.
 SHORT_MAP = 0x80
 SHORT_ARRAY = 0x90
 SHORT_TEXT = 0xA0
@@ -29,7 +42,8 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads keys over a
 
 
 @inner_kernel
-def word(data: Bytes, at: Any, size: Any) -> np.uint64:
+def read_unsigned(data: Bytes, at: Any, size: Any) -> np.uint64:
+    """The big-endian number in `size` bytes."""
     bits = np.uint64(0)
     for byte in range(size):
         bits = bits << np.uint64(8) | np.uint64(data[np.uint64(at + byte)])
@@ -37,38 +51,46 @@ def word(data: Bytes, at: Any, size: Any) -> np.uint64:
 
 
 @inner_kernel
-def head(data: Bytes, at: Any) -> tuple[Any, Any]:
-    """The end of the value at `at` without what it contains, and how many values that is."""
+def read_head(data: Bytes, at: Any) -> tuple[Any, Any]:
+    """Where the value at `at` ends, not counting any values in it, and how many those are.
+
+    A map holds two values for each pair.
+    """
     kind = np.int64(data[at])
     if kind < SHORT_MAP or kind >= NEGATIVE or NIL <= kind < BINARY:
         return at + 1, 0
     if kind < SHORT_TEXT:
-        return at + 1, (kind & 15) << (kind < SHORT_ARRAY)
+        is_map = kind < SHORT_ARRAY
+        return at + 1, (kind & 15) << is_map
     if kind < NIL:
         return at + 1 + (kind & 31), 0
     if FLOAT <= kind < FIXED_EXTENSION:
         return at + 1 + (1 << (kind & 3)), 0
     if FIXED_EXTENSION <= kind < TEXT:
-        return at + 2 + (1 << kind - FIXED_EXTENSION), 0
+        return at + 2 + (1 << (kind - FIXED_EXTENSION)), 0
     if kind >= ARRAY:
         width = 2 << (kind & 1)
-        return at + 1 + width, np.int64(word(data, at + 1, width)) << (kind >= MAP)
-    width = 1 << kind - (TEXT if kind >= TEXT else EXTENSION if kind >= EXTENSION else BINARY)
-    return at + 1 + (EXTENSION <= kind < TEXT) + width + np.int64(word(data, at + 1, width)), 0
+        is_map = kind >= MAP
+        return at + 1 + width, np.int64(read_unsigned(data, at + 1, width)) << is_map
+    family = TEXT if kind >= TEXT else EXTENSION if kind >= EXTENSION else BINARY
+    width = 1 << (kind - family)
+    length = np.int64(read_unsigned(data, at + 1, width))
+    type_bytes = family == EXTENSION
+    return at + 1 + width + type_bytes + length, 0
 
 
 @inner_kernel
 def _end_of_any(data: Bytes, at: Any) -> Any:
     left = 1
     while left:
-        at, inside = head(data, at)
+        at, inside = read_head(data, at)
         left += inside - 1
     return at
 
 
 @inner_kernel
 def end_of(data: Bytes, at: Any) -> Any:
-    """Small enough to be inlined, and then the usual kinds cost one predicted branch."""
+    """Where a value ends. This is small enough to be inlined, so the usual kinds cost no call."""
     kind = np.int64(data[np.uint64(at)])
     if kind == FLOAT:
         return at + 9
@@ -87,8 +109,9 @@ def _is_same(a: Bytes, b: Bytes, size: int) -> bool:
 
 @kernel
 def find_items(data: Bytes, size: int) -> Ints:
+    """Where each item starts, of the array at the start of `data`."""
     starts = np.empty(size, np.int64)
-    at = head(data, np.int64(0))[0]
+    at = read_head(data, np.int64(0))[0]
     for row in range(size):
         starts[row] = at
         at = end_of(data, at)
@@ -97,11 +120,14 @@ def find_items(data: Bytes, size: int) -> Ints:
 
 @kernel
 def find_inside(data: Bytes, starts: Ints, key: Bytes, index: int) -> Ints:
-    """In each map the value of the packed `key`, and in each array item `index`; else the null."""
+    """The place of each map's value for the packed `key`, or of each array's item `index`.
+
+    Where there is none, the place is that of the null at the end of `data`.
+    """
     found = np.full(len(starts), len(data) - 1)
     for row in range(len(starts)):
         kind = np.int64(data[starts[row]])
-        at, inside = head(data, starts[row])
+        at, inside = read_head(data, starts[row])
         if SHORT_MAP <= kind < SHORT_ARRAY or kind >= MAP:
             for _ in range(inside // 2):
                 value_at = end_of(data, at)
@@ -119,16 +145,16 @@ def find_inside(data: Bytes, starts: Ints, key: Bytes, index: int) -> Ints:
 @kernel
 def gather(data: Bytes, starts: Ints) -> Bytes:
     """These values as one array. A list or an object, which may be very deep, is left empty."""
-    size = 5
+    size = 5  # the head of an array with a 4-byte count
     for at in starts:
-        size += head(data, at)[0] - at
+        size += read_head(data, at)[0] - at
     out = np.empty(size, np.uint8)
     to = 5
     out[0] = ARRAY + 1
     for byte in range(4):
         out[4 - byte] = len(starts) >> 8 * byte & 0xFF
     for at in starts:
-        end, inside = head(data, at)
+        end, inside = read_head(data, at)
         for byte in range(end - at):
             out[np.uint64(to + byte)] = data[np.uint64(at + byte)]
         if inside:
@@ -139,26 +165,28 @@ def gather(data: Bytes, starts: Ints) -> Bytes:
 
 @kernel
 def read_numbers(data: Bytes, starts: Ints) -> tuple[Floats, Ints]:
+    """Each number, or else NaN, and the rows that hold neither a number nor null."""
     numbers = np.empty(len(starts))
     others = np.empty(len(starts), np.int64)
-    n = 0
+    other_count = 0
     for row in range(len(starts)):
         at = starts[row]
         kind = np.int64(data[np.uint64(at)])
         if kind == FLOAT:
-            numbers[row] = np.uint64(word(data, at + 1, 8)).view(np.float64)
+            numbers[row] = np.uint64(read_unsigned(data, at + 1, 8)).view(np.float64)
         elif kind < SHORT_MAP or kind >= NEGATIVE:
             numbers[row] = kind - 256 * (kind >= NEGATIVE)
         elif UNSIGNED <= kind < SIGNED:
-            numbers[row] = word(data, at + 1, 1 << (kind & 3))
+            numbers[row] = read_unsigned(data, at + 1, 1 << (kind & 3))
         elif SIGNED <= kind < FIXED_EXTENSION:
+            # Shifting to the top and back extends the sign.
             spare = 64 - (8 << (kind & 3))
-            numbers[row] = np.int64(word(data, at + 1, 1 << (kind & 3))) << spare >> spare
+            numbers[row] = np.int64(read_unsigned(data, at + 1, 1 << (kind & 3))) << spare >> spare
         else:
             numbers[row] = math.nan
-            others[n] = row
-            n += kind != NIL
-    return numbers, others[:n]
+            others[other_count] = row
+            other_count += kind != NIL
+    return numbers, others[:other_count]
 
 
 @kernel
@@ -168,7 +196,7 @@ def code_values(data: Bytes, starts: Ints) -> tuple[NDArray[np.int32], Ints]:
     firsts = np.empty(len(starts), np.int64)
     keys = np.empty(len(starts), np.uint64)
     bits = 8
-    n = 0
+    distinct = 0
     while 1 << bits < 2 * len(starts):
         bits += 1
     table = np.full(1 << bits, -1, np.int32)  # of codes, by open addressing
@@ -177,7 +205,9 @@ def code_values(data: Bytes, starts: Ints) -> tuple[NDArray[np.int32], Ints]:
         size = end_of(data, at) - at
         key = np.uint64(0)  # up to 8 bytes it is the value itself, and past that a hash
         for byte in range(1, size, 7):
-            key = (key * _GOLDEN >> np.uint64(8)) ^ word(data, at + byte, min(7, size - byte))
+            key = (key * _GOLDEN >> np.uint64(8)) ^ read_unsigned(
+                data, at + byte, min(7, size - byte)
+            )
         key = key << np.uint64(8) | np.uint64(data[np.uint64(at)])
         place = key * _GOLDEN >> np.uint64(64 - bits)
         while table[place] >= 0:
@@ -188,9 +218,9 @@ def code_values(data: Bytes, starts: Ints) -> tuple[NDArray[np.int32], Ints]:
                 break
             place = (place + np.uint64(1)) & np.uint64(len(table) - 1)
         else:
-            keys[n] = key
-            firsts[n] = row
-            table[place] = n
-            n += 1
+            keys[distinct] = key
+            firsts[distinct] = row
+            table[place] = distinct
+            distinct += 1
         codes[row] = table[place]
-    return codes, firsts[:n]
+    return codes, firsts[:distinct]

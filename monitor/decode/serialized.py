@@ -2,6 +2,10 @@
 
 msgspec writes a value in a few nanoseconds, and compiled code can read what it wrote. So values
 become arrays without a Python statement for each.
+
+A column is one buffer and the place in it at which each row's value starts. Picking rows, or
+stepping into objects and lists, only makes new places. The buffer always ends with a null, at
+which the rows without a value point.
 """
 
 import json
@@ -13,11 +17,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from monitor.decode import msgpack_kernels as k
-from monitor.decode.columns import NOT_A_SCALAR
+from monitor.decode import msgpack_kernels as kernels
 from monitor.events import Bytes, Coded, Floats, Ints
+from monitor.normal_forms import NOT_A_SCALAR
 
-UNPACKABLE = (OverflowError, UnicodeError, RecursionError)  # past 64 bits, a lone surrogate, deep
+# What msgspec raises for an integer past 64 bits, a lone surrogate, and deep nesting.
+UNPACKABLE = (OverflowError, UnicodeError, RecursionError)
 DEEPEST_PATH = 100
 
 _encode = msgspec.msgpack.Encoder(enc_hook=lambda _: []).encode
@@ -36,7 +41,7 @@ class Serialized:
         except UNPACKABLE:
             packed = _encode(_packable(values, DEEPEST_PATH))
         data = as_data(bytearray(packed))
-        return cls(data, k.find_items(data, len(values)))
+        return cls(data, kernels.find_items(data, len(values)))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -46,28 +51,31 @@ class Serialized:
 
     def tolist(self) -> list[Any]:
         """Lists and objects come back empty."""
-        values: list[Any] = _decode(k.gather(self.data, self.starts).data)
+        values: list[Any] = _decode(kernels.gather(self.data, self.starts).data)
         return values
 
     def numbers(self) -> tuple[Floats, Ints]:
         """NaN for null, and the rows that hold neither a number nor null."""
-        return k.read_numbers(self.data, self.starts)
+        return kernels.read_numbers(self.data, self.starts)
 
     def coded(self) -> Coded:
         with np.errstate(over="ignore"):  # for when the kernel is interpreted
-            codes, firsts = k.code_values(self.data, self.starts)
-        return Coded(codes, [v if v.__hash__ else NOT_A_SCALAR for v in self[firsts].tolist()])
+            codes, firsts = kernels.code_values(self.data, self.starts)
+        distinct = self[firsts].tolist()
+        return Coded(codes, [value if value.__hash__ else NOT_A_SCALAR for value in distinct])
 
     def dig(self, path: str) -> "Serialized":
         """Follow a dotted path through objects and lists. A key may itself hold the dots."""
         found = reduce(Serialized.inside, path.split("."), self)
-        return found.unless(self.inside(path).starts) if "." in path else found
+        return found.overridden_by(self.inside(path).starts) if "." in path else found
 
-    def unless(self, starts: Ints) -> "Serialized":
+    def overridden_by(self, starts: Ints) -> "Serialized":
         """With the values at `starts` instead, where those are not null."""
-        return Serialized(self.data, np.where(self.data.take(starts) == k.NIL, self.starts, starts))
+        is_null = self.data.take(starts) == kernels.NIL
+        return Serialized(self.data, np.where(is_null, self.starts, starts))
 
     def replace(self, rows: list[int], new: "Serialized") -> "Serialized":
+        """With the values of `new` in these rows."""
         starts = self.starts.copy()
         starts[rows] = new.starts + len(self.data)
         return Serialized(np.concatenate([self.data, new.data]), starts)
@@ -76,11 +84,12 @@ class Serialized:
         """One field of each object, or one item of each list."""
         index = min(int(key), sys.maxsize) if key.isdecimal() else sys.maxsize
         packed = np.frombuffer(bytearray(_encode(key)), np.uint8)
-        return Serialized(self.data, k.find_inside(self.data, self.starts, packed, index))
+        return Serialized(self.data, kernels.find_inside(self.data, self.starts, packed, index))
 
 
 def as_data(packed: bytearray) -> Bytes:
-    packed.append(k.NIL)
+    """The buffer of a `Serialized`, with the null at its end."""
+    packed.append(kernels.NIL)
     return np.frombuffer(packed, np.uint8)
 
 

@@ -37,7 +37,7 @@ class Table:
         else:
             rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
             size = len(rows)
-        return Table(_Lazy(self.columns, lambda key: pick(self.columns[key], rows)), size)
+        return Table(_LazyColumns(self.columns, lambda key: pick(self.columns[key], rows)), size)
 
     @classmethod
     def concat(cls, parts: Sequence["Table"]) -> "Table":
@@ -45,13 +45,14 @@ class Table:
             return concat_columns([part._column(key) for part in parts])
 
         keys = dict.fromkeys(key for part in parts for key in part.columns)
-        return parts[0] if len(parts) == 1 else cls(_Lazy(keys, join), sum(map(len, parts)))
+        return parts[0] if len(parts) == 1 else cls(_LazyColumns(keys, join), sum(map(len, parts)))
 
     def detached(self) -> "Table":
         """The same rows, no longer keeping alive the tables that they were picked from."""
         return Table(dict(self.columns), self._size)
 
     def _column(self, key: Key) -> Any:
+        """Some columns are left out of a table in which they would say nothing."""
         if key == UNREADABLE and key not in self.columns:
             return Coded(np.zeros(self._size, np.int32), [None])
         if key.kind == "skew" and key not in self.columns:
@@ -59,7 +60,9 @@ class Table:
         return self.columns[key]
 
 
-class _Lazy(Mapping[Key, Any]):
+class _LazyColumns(Mapping[Key, Any]):
+    """Makes each column when it is first read."""
+
     def __init__(self, keys: Iterable[Key], make: Callable[[Key], Any]) -> None:
         self._columns: dict[Key, Any] = dict.fromkeys(keys)
         self._make = make

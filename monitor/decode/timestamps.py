@@ -1,4 +1,9 @@
-"""Timestamps in any form, as microseconds since 1970."""
+"""Timestamps in any form, as microseconds since 1970.
+
+A number is a Unix time in seconds, milliseconds, microseconds or nanoseconds, and its size tells
+which. Text is ISO 8601, and is UTC if it has no zone. A row without a usable time gets a negative
+code that says why.
+"""
 
 import math
 from contextlib import suppress
@@ -11,7 +16,7 @@ import numpy as np
 
 from monitor.compiled import kernel
 from monitor.decode.columns import Column
-from monitor.decode.msgpack_kernels import FIXED_EXTENSION, word
+from monitor.decode.msgpack_kernels import FIXED_EXTENSION, read_unsigned
 from monitor.decode.serialized import Serialized
 from monitor.decode.values import number, numbers
 from monitor.events import SECOND, Bytes, Coded, Floats, Ints
@@ -23,7 +28,7 @@ MAX_SKEW = 365 * 86_400 * SECOND  # a time further ahead is a placeholder, not a
 
 RUN = 4096  # texts parsed at a time, so that their objects stay in the processor's cache
 
-# MessagePack's two usual forms of timestamp, and the byte that follows each.
+# The first byte of MessagePack's two usual forms of timestamp, and the second byte of both.
 SECONDS_ONLY = FIXED_EXTENSION + 2
 WITH_NANOS = FIXED_EXTENSION + 3
 TIMESTAMP = 0xFF
@@ -36,28 +41,32 @@ def times(column: Column, now: int) -> Ints:
     if isinstance(column, np.ndarray):
         micros = _unix_times(numbers(column))
     else:
-        # Read them in bulk the way the first are written, and then what that missed.
+        # All rows are read in the form that the first few have. The rest are read one by one.
         column = Serialized.of(column) if isinstance(column, list) else column
         written = next(filter(None, map(_as_datetime, column[:8].tolist())), None)
         micros = _iso_times(column, written) if written else _unix_times(numbers(column))
         missed = np.flatnonzero(micros == BAD_TIME)
-        micros[missed] = _unix_times(np.array(list(map(_unix_time, column[missed].tolist()))))
+        unix_times = [_unix_time(value) for value in column[missed].tolist()]
+        micros[missed] = _unix_times(np.array(unix_times))
     micros[micros > now + MAX_SKEW] = FUTURE_TIME
     return micros
 
 
 def _unix_times(value: Floats) -> Ints:
-    """The unit goes by size: each takes over where the one before would pass the year 5000."""
+    # Usually all are valid and in one unit.
     if len(value) and value.min() >= 0 and _scale(value.min()) == _scale(value.max()) > 0:
         return np.rint(value * float(_scale(value[0]))).astype(np.int64)
     scale = _scale(value)
-    micros = np.where(
-        (value >= 0) & (scale > 0), np.nan_to_num(value).clip(0, 1e20) * scale, BAD_TIME
-    )
+    is_valid = (value >= 0) & (scale > 0)
+    micros = np.where(is_valid, np.nan_to_num(value).clip(0, 1e20) * scale, BAD_TIME)
     return np.rint(np.where(np.isnan(value), MISSING_TIME, micros)).astype(np.int64)
 
 
 def _scale(value: Any) -> Any:
+    """Microseconds in the unit of a Unix time, or 0 if it is too large for any.
+
+    Each unit takes over where the one before would pass the year 5000.
+    """
     return np.array([1e6, 1e3, 1.0, 1e-3, 0.0])[np.searchsorted([1e11, 1e14, 1e17, 1e20], value)]
 
 
@@ -76,11 +85,12 @@ def _unix_time(value: Any) -> float:
 
 
 def _iso_times(column: Serialized, first: datetime) -> Ints:
-    """`datetime.timestamp` is slow, so MessagePack does the arithmetic, a run at a time."""
+    """`datetime.timestamp` is slow, so the times are written as MessagePack and read from that."""
     parts = []
     for start in range(0, len(column), RUN):
         texts = column[start : start + RUN].tolist()
-        each = map(datetime.fromisoformat, texts if first.tzinfo else map(add, texts, repeat("Z")))
+        with_zones = texts if first.tzinfo else map(add, texts, repeat("Z"))
+        each = map(datetime.fromisoformat, with_zones)
         parsed: list[Any] = []
         while len(parsed) < len(texts):
             try:
@@ -94,12 +104,14 @@ def _iso_times(column: Serialized, first: datetime) -> Ints:
 
 @kernel
 def _unpack_times(data: Bytes, starts: Ints) -> Ints:
-    """All else gives BAD_TIME, as does a time with no zone, which is packed as text."""
+    """MessagePack's timestamps. Other values give BAD_TIME, among them times with no zone."""
     micros = np.full(len(starts), BAD_TIME)
     for row, at in enumerate(starts):
         if data[at] == SECONDS_ONLY and data[at + 1] == TIMESTAMP:
-            micros[row] = np.int64(word(data, at + 2, 4)) * SECOND
+            micros[row] = np.int64(read_unsigned(data, at + 2, 4)) * SECOND
         elif data[at] == WITH_NANOS and data[at + 1] == TIMESTAMP:
-            bits = np.int64(word(data, at + 2, 8))
-            micros[row] = (bits & (1 << 34) - 1) * SECOND + (bits >> 34 & (1 << 30) - 1) // 1000
+            bits = np.int64(read_unsigned(data, at + 2, 8))
+            seconds = bits & ((1 << 34) - 1)
+            nanos = (bits >> 34) & ((1 << 30) - 1)
+            micros[row] = seconds * SECOND + nanos // 1000
     return micros

@@ -54,10 +54,7 @@ class TopicDecoder:
         decoded = self._decoder.decode(values)
         columns = convert(decoded.columns, self._keys, now)
         if RECORD_TIME in self._keys:
-            columns[RECORD_TIME] = time = records.time_ms * 1000
-            if records.time_ms.min() < 0 or records.time_ms.max() > (now + MAX_SKEW) // 1000:
-                time[records.time_ms < 0] = MISSING_TIME
-                time[records.time_ms > (now + MAX_SKEW) // 1000] = FUTURE_TIME
+            columns[RECORD_TIME] = _record_times(records.time_ms, now)
         for key in self.time_keys:  # producers write 0 for a time that was never set
             if (columns[key] == 0).any():
                 columns[key][columns[key] == 0] = MISSING_TIME
@@ -74,8 +71,10 @@ class TopicDecoder:
         self._samples.extend(values[row] for row in {0, len(values) - 1})
         if decoded.unreadable:
             self._unreadable_sample = values[max(decoded.unreadable)] or self._unreadable_sample
-        # Copies, as the originals would keep the reader's large buffers alive.
-        return Table(columns | {PARTITION: records.partition.copy(), OFFSET: records.offset.copy()})
+        # These are copied, as the originals would keep the reader's large buffers alive.
+        columns[PARTITION] = records.partition.copy()
+        columns[OFFSET] = records.offset.copy()
+        return Table(columns)
 
     def field_names(self) -> list[str]:
         """The fields of some recent values."""
@@ -93,22 +92,32 @@ class TopicDecoder:
         return f"first at topic {self.topic} partition {partition} offset {offset}: {why}"
 
 
+def _record_times(time_ms: Ints, now: int) -> Ints:
+    times = time_ms * 1000
+    latest_ms = (now + MAX_SKEW) // 1000
+    if time_ms.min() < 0 or time_ms.max() > latest_ms:
+        times[time_ms < 0] = MISSING_TIME
+        times[time_ms > latest_ms] = FUTURE_TIME
+    return times
+
+
 def topic_decoders(config: Config) -> dict[str, TopicDecoder]:
     """One for each topic, however many monitors read it."""
-    sources = [(m.topic, m.format, m.schema, wanted(m)) for m in config.monitors]
-    for m in config.monitors:
-        if labels := m.labels:
-            sources.append(
-                (labels.topic, labels.format or m.format, labels.schema, wanted_labels(m))
-            )
-    decoders = {}
-    for topic, format, schema, _ in sources:
-        same = [source for source in sources if source[0] == topic]
-        if any(source[1:3] != (format, schema) for source in same):
+    encodings: dict[str, tuple[Format, SchemaFile | None]] = {}
+    keys: dict[str, list[Key]] = {}
+
+    def add(topic: str, format: Format, schema: SchemaFile | None, own: Iterable[Key]) -> None:
+        if encodings.setdefault(topic, (format, schema)) != (format, schema):
             raise InputError(f"topic {topic} is read in two different formats or schemas")
-        if topic not in decoders:
-            keys = [key for source in same for key in source[3]]
-            decoders[topic] = TopicDecoder(
-                topic, keys, format, schema, config.kafka.schema_registry
-            )
-    return decoders
+        keys.setdefault(topic, []).extend(own)
+
+    for monitor in config.monitors:
+        add(monitor.topic, monitor.format, monitor.schema, wanted(monitor))
+    for monitor in config.monitors:
+        if labels := monitor.labels:
+            format = labels.format or monitor.format
+            add(labels.topic, format, labels.schema, wanted_labels(monitor))
+    return {
+        topic: TopicDecoder(topic, keys[topic], format, schema, config.kafka.schema_registry)
+        for topic, (format, schema) in encodings.items()
+    }

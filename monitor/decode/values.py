@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from monitor.decode.columns import NOT_A_SCALAR, Column
+from monitor.decode.columns import Column
 from monitor.events import NEGATIVE, POSITIVE, UNLABELLED, Coded, Floats
-from monitor.normal_forms import label_text, text
+from monitor.normal_forms import NOT_A_SCALAR, label_text, text
 
 BAD_LABEL = -2
 
@@ -36,6 +36,7 @@ def number(value: Any) -> float:
 
 
 def coded(column: Column) -> Coded:
+    """The column as its distinct values, and a code for each row."""
     if isinstance(column, Coded):
         return column
     if isinstance(column, np.ndarray):
@@ -55,6 +56,7 @@ def label_reader(positive: str | None, negative: str | None) -> Callable[[Any], 
     if positive is not None:
         known = {label_text(positive): POSITIVE}
         known |= {} if negative is None else {label_text(negative): NEGATIVE}
+    # With only `positive_label` set, every other value is a negative.
     other = NEGATIVE if len(known) == 1 else BAD_LABEL
 
     def read(value: Any) -> int:
@@ -74,4 +76,6 @@ def matches(options: Sequence[str], value: Any) -> bool:
 
 
 def _is_absent(value: Any) -> bool:
-    return value is None or value != value or (isinstance(value, str) and not value.strip())
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value != value  # only NaN differs from itself

@@ -22,6 +22,7 @@ def coded(array: Any) -> Coded:
 
 
 def _filled(array: Any, dtype: Any, null: float) -> Any:
+    """A copy of an Arrow array's values, with `null` where it has none."""
     validity, data = array.buffers()
     rows = slice(array.offset, array.offset + len(array))
     values = np.frombuffer(data, dtype, rows.stop)[rows].copy()

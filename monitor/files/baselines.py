@@ -43,7 +43,7 @@ def check_classes(baseline: Baseline, path: Path) -> None:
 
 
 def _count(source: Source, settings: MonitorSettings) -> Baseline:
-    """A validation set is about one model and no time, so it may lack the fields for those."""
+    """Count a data file. A validation set may lack the timestamp and the fields of `where`."""
     file = open_file(source, settings)
     own = without_join(settings, file)
     own = replace(
@@ -64,7 +64,7 @@ def _count(source: Source, settings: MonitorSettings) -> Baseline:
 
 
 def _for_segments(baseline: Baseline, segment_by: tuple[str, ...], path: Path) -> Baseline:
-    """Where the file has no segments, a monitor's own learn their baselines."""
+    """The baseline with the monitor's segment fields. Segments that it lacks learn their own."""
     if not (segment_by and baseline.segment_by):
         return dataclasses.replace(baseline, segment_by=segment_by, segments={})
     if sorted(baseline.segment_by) != sorted(segment_by):

@@ -26,7 +26,7 @@ def decimal_marks(cell: str) -> set[str]:
     return {mark for mark in ".," if isinstance(_number(cell, mark), float)}
 
 
-class Cells:
+class CellReader:
     def __init__(self, decimal_mark: str, labels: Iterable[str]) -> None:
         """`labels` are the classes that the user named, which may be spelled like no value."""
         self.decimal_mark = decimal_mark

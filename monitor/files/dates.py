@@ -32,15 +32,19 @@ class Dates:
             return value
         first = date["a"]
         second = date["b"]
-        year = date["c"]
+        third = date["c"]
         if len(first) == 4 and first.isdecimal():
-            year, month, day = first, second, year
+            year = first
+            month = second
+            day = third
         elif first.isalpha() or (second.isdecimal() and not self._is_day_first(date)):
             month = first
             day = second
+            year = third
         else:
             day = first
             month = second
+            year = third
         if month[:3] in MONTHS:
             month = str(MONTHS.index(month[:3]) + 1)
         if len(year) == 2:

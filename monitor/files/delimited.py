@@ -1,4 +1,9 @@
-"""CSV and TSV. Arrow parses a block that has one even row on each line, and `csv` any other."""
+"""CSV and TSV, with the header, delimiter and decimal mark found from the content.
+
+The text is read in blocks that end outside quotes. Arrow parses a large block in which each line
+is one row with as many cells as the header. Python's `csv` parses any other block: it is slower,
+but can tell which rows are malformed. Both give the same values.
+"""
 
 import csv
 import re
@@ -13,11 +18,11 @@ from monitor.decode.columns import Column, as_list, take
 from monitor.decode.table import Key
 from monitor.errors import InputError
 from monitor.events import Coded
-from monitor.files.cells import Cells, decimal_marks
+from monitor.files.cells import CellReader, decimal_marks
 from monitor.files.source import (
     MAX_LINE,
     Part,
-    Progress,
+    ProgressCallback,
     Source,
     match_name,
     plain_name,
@@ -29,7 +34,9 @@ MAX_TOTAL = 1 << 16  # bytes in a row of sums
 SMALL_BLOCK = 1 << 17  # bytes; not worth importing Arrow for
 NULL_NUMBERS = ["", "NA", "N/A", "NULL", "null", "None", "\\N"]  # others take the slower way
 
-Row = tuple[int, list[str] | None]  # its line in the block, from 0, and its cells unless malformed
+CsvRow = tuple[
+    int, list[str] | None
+]  # its line in the block, from 0, and its cells unless malformed
 
 
 class Delimited:
@@ -49,43 +56,44 @@ class Delimited:
             raise InputError(f"{self._source.path} has more than one column named {name!r}")
         return name
 
-    def parts(self, keys: Sequence[Key], progress: Progress | None) -> Iterator[Part]:
-        cells = Cells(self._decimal_mark(keys), self._labels)
+    def parts(self, keys: Sequence[Key], progress: ProgressCallback | None) -> Iterator[Part]:
+        cells = CellReader(self._decimal_mark(keys), self._labels)
         for line, block in self._blocks(progress):
             part = None
             if len(block) > SMALL_BLOCK:
-                part = self._parse_even(block, line, keys, cells)
-            part = part or self._parse_any(block, line, keys, cells)
+                part = self._parse_with_arrow(block, line, keys, cells)
+            part = part or self._parse_with_csv(block, line, keys, cells)
             if part.lines is not None and self._ends_in_total(block):
                 part = replace(part, unreadable={**part.unreadable, len(part.lines) - 1: "total"})
             yield part
 
     def _ends_in_total(self, block: bytes) -> bool:
-        """A spreadsheet's sums could pass for a score and a label."""
+        """Whether the last row holds a spreadsheet's sums, which could pass for an event."""
         last = block[-MAX_TOTAL:].rstrip(f"{self._delimiter} \n".encode()).rpartition(b"\n")[2]
         word = re.match(rb'(?i)"?(grand total|totals?|sum)"? *[,;\t|]', last)
+        # If other rows start with the same word, it is only a value.
         return bool(word and (b"\n" + block).count(b"\n" + word[0]) == 1)
 
-    def _blocks(self, progress: Progress | None) -> Iterator[tuple[int, bytes]]:
+    def _blocks(self, progress: ProgressCallback | None) -> Iterator[tuple[int, bytes]]:
         """The text below the header, cut outside quotes, with each piece's first line number."""
         line = self._header_lines + 1
-        held = b""
+        carried = b""
         for number, block in enumerate(self._source.blocks(progress)):
             if number == 0:
                 block = b"".join(block.split(b"\n", self._header_lines)[self._header_lines :])
-            block = held + block
-            held = b""
+            block = carried + block
+            carried = b""
             if b'"' in block and block.count(b'"') % 2 and (end := _before_open_quote(block)):
-                block, held = block[:end], block[end:]
+                block, carried = block[:end], block[end:]
             yield line, block
             line += _count_lines(block)
-        if held:
-            yield line, held
+        if carried:
+            yield line, carried
 
     def _decimal_mark(self, keys: Sequence[Key]) -> str:
-        """That of the first numbers that can be read in only one way."""
+        """The decimal mark, by a vote of the first numbers that can be read in only one way."""
         places = [self.names.index(key.path) for key in keys if key.kind == "number"]
-        unsettled = None
+        unsettled = None  # the line and text of the first number such as 1,234
         votes = Counter[str]()
         for line, block in self._blocks(None) if places else ():
             if self._delimiter == "," and b'"' not in block:
@@ -100,16 +108,21 @@ class Delimited:
                     break
             if votes or not unsettled:
                 break
-        if votes or not unsettled or self._delimiter == ";":
-            return max(".,", key=votes.__getitem__) if votes else "," if unsettled else "."
+        if votes:
+            return max(".,", key=votes.__getitem__)
+        if not unsettled:
+            return "."
+        if self._delimiter == ";":  # which is used where the comma is taken
+            return ","
         raise InputError(
             f"{self._source.path}, line {unsettled[0]}: the number {unsettled[1]!r} is ambiguous, "
             "as its comma may mark decimals or thousands. Write numbers with a decimal point"
         )
 
-    def _parse_even(
-        self, block: bytes, line: int, keys: Sequence[Key], cells: Cells
+    def _parse_with_arrow(
+        self, block: bytes, line: int, keys: Sequence[Key], cells: CellReader
     ) -> Part | None:
+        """None if the block is not regular enough."""
         import pyarrow as pa
         from pyarrow import csv as arrow_csv
 
@@ -158,7 +171,7 @@ class Delimited:
         return Part(columns, lines)
 
     def _blank_rows(self, block: bytes, column: Column) -> list[int]:
-        """Only a row with nothing in `column` needs a closer look."""
+        """The rows without any content. Only those with nothing in `column` can be such."""
         if isinstance(column, Coded):
             rows = np.flatnonzero(np.array([not value for value in column.values])[column.codes])
         elif isinstance(column, np.ndarray):
@@ -169,7 +182,9 @@ class Delimited:
         filler = f'{self._delimiter} \t"'.encode()
         return [row for row in rows.tolist() if not lines[row].strip(filler)]
 
-    def _parse_any(self, block: bytes, line: int, keys: Sequence[Key], cells: Cells) -> Part:
+    def _parse_with_csv(
+        self, block: bytes, line: int, keys: Sequence[Key], cells: CellReader
+    ) -> Part:
         found = list(self._rows(block))
         nothing = [""] * len(self.names)
         rows = [row or nothing for _, row in found]
@@ -180,8 +195,8 @@ class Delimited:
             {number: "malformed" for number, (_, row) in enumerate(found) if row is None},
         )
 
-    def _rows(self, block: bytes) -> Iterator[Row]:
-        """Empty cells at the end of a row may be left out or added, as spreadsheets do."""
+    def _rows(self, block: bytes) -> Iterator[CsvRow]:
+        """The rows that are not blank. Spreadsheets leave out or add empty cells at the end."""
         width = len(self.names)
         for at, row in _split(list(map(_text, block.splitlines(True))), self._delimiter):
             if row is not None and not "".join(row).strip():
@@ -210,8 +225,8 @@ def _before_open_quote(block: bytes) -> int:
     return int(closed[-1]) + 1 if len(closed) else 0
 
 
-def _split(lines: list[str], delimiter: str) -> Iterator[Row]:
-    """A quote that is never closed costs its own line, and not those that it would swallow."""
+def _split(lines: list[str], delimiter: str) -> Iterator[CsvRow]:
+    """Lines as rows. A quote that is never closed spoils its own line, and not the next ones."""
     at = 0
     while at < len(lines):
         first = at

@@ -8,7 +8,7 @@ from monitor.decode.formats.json import JsonDecoder
 from monitor.decode.records import Packed
 from monitor.decode.table import Key
 from monitor.decode.values import coded
-from monitor.files.source import Part, Progress, Source, match_name
+from monitor.files.source import Part, ProgressCallback, Source, match_name
 
 NAMED_LINES = 200  # the lines at the top whose fields are listed in hints
 
@@ -35,7 +35,7 @@ class JsonLines:
                 break
         return None
 
-    def parts(self, keys: Sequence[Key], progress: Progress | None) -> Iterator[Part]:
+    def parts(self, keys: Sequence[Key], progress: ProgressCallback | None) -> Iterator[Part]:
         decoder = JsonDecoder(list(dict.fromkeys(key.path for key in keys)))
         line = 1
         for block in self._source.blocks(progress):

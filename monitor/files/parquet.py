@@ -11,7 +11,7 @@ from monitor.decode.formats.routes import shortest_floats
 from monitor.decode.serialized import Serialized
 from monitor.decode.table import Key
 from monitor.files import arrow
-from monitor.files.source import Part, Progress, Source, match_name
+from monitor.files.source import Part, ProgressCallback, Source, match_name
 
 BATCH_ROWS = 1 << 17
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -29,7 +29,7 @@ class Parquet:
     def find(self, path: str, search: bool) -> str | None:
         return match_name(path, self.names) or (path if self._container(path) else None)
 
-    def parts(self, keys: Sequence[Key], progress: Progress | None) -> Iterator[Part]:
+    def parts(self, keys: Sequence[Key], progress: ProgressCallback | None) -> Iterator[Part]:
         leaves = {key: self._container(key.path) or key.path for key in keys}
         with self._source.parquet() as file:
             wanted = list(dict.fromkeys(leaves.values()))
@@ -64,14 +64,16 @@ def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _items(array: Any, path: str) -> Column:
+    """The values at `path` inside a column of lists or maps."""
     is_map = pa.types.is_map(array.type)
     whole = Serialized.of([dict(v or ()) if is_map else v for v in array.to_pylist()])
     items = whole.dig(path).tolist()
-    is_single = getattr(array.type, "item_type" if is_map else "value_type", None) == pa.float32()
-    return shortest_floats(items) if is_single else items
+    is_float32 = getattr(array.type, "item_type" if is_map else "value_type", None) == pa.float32()
+    return shortest_floats(items) if is_float32 else items
 
 
 def _column(array: Any, kind: str) -> Column:
+    """An Arrow array as the values that JSON events would hold, for a `Key` of this kind."""
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     type = array.type

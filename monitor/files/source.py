@@ -26,7 +26,7 @@ ZIP_MAGIC = b"PK\x03\x04"
 AS_IS = "surrogateescape"  # bytes that are not UTF-8 pass through to the format's reader
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 
-Progress = Callable[[float], None]  # told the share of the file that has been read
+ProgressCallback = Callable[[float], None]  # told the share of the file that has been read
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,19 @@ class Part:
     unreadable: Mapping[int, str] = field(default_factory=dict)  # row: the rejection reason
 
 
-class Format(Protocol):
+class FileFormat(Protocol):
     row_shape: str  # what a malformed row is not
     names: list[str]  # the columns, as dotted paths
 
     def find(self, path: str, search: bool) -> str | None:
         """The file's own name for a column. To `search` is to read past the first rows for it."""
 
-    def parts(self, keys: Sequence[Key], progress: Progress | None) -> Iterator[Part]:
+    def parts(self, keys: Sequence[Key], progress: ProgressCallback | None) -> Iterator[Part]:
         """`keys` hold the file's own names."""
 
 
 class Source:
-    """The format goes by the content, as the name of a file is often wrong about it."""
+    """A data file. Its format is told from its content, as its name is often wrong about that."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -86,7 +86,7 @@ class Source:
             raise InputError(f"{self.path} is larger than the limit of {limit >> 20} MB")
         return content
 
-    def blocks(self, progress: Progress | None) -> Iterator[bytes]:
+    def blocks(self, progress: ProgressCallback | None) -> Iterator[bytes]:
         """The text in pieces of whole lines, each of which ends in a newline."""
         with self._text() as (text, raw):
             while block := text.read(BLOCK):
@@ -163,3 +163,7 @@ def match_name(path: str, names: Sequence[str]) -> str | None:
 
 def plain_name(name: str) -> str:
     return "_".join(re.findall(r"[^\s_#\ufeff-]+", name.casefold()))
+
+
+Format = FileFormat
+Progress = ProgressCallback

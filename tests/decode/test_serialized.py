@@ -7,11 +7,12 @@ import random
 import numpy as np
 import pytest
 
-from monitor.decode.columns import NOT_A_SCALAR, as_list
+from monitor.decode.columns import as_list
 from monitor.decode.formats.json import JsonDecoder
 from monitor.decode.records import Packed
 from monitor.decode.serialized import Serialized
 from monitor.decode.values import coded, number, numbers
+from monitor.normal_forms import NOT_A_SCALAR
 
 # Each side of every change of width in MessagePack, and what it has no form for.
 EDGES = [

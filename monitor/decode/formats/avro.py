@@ -1,4 +1,8 @@
-"""Avro values, read by fastavro."""
+"""Avro values, read by fastavro, with one call for each value.
+
+The writer's schema is first rewritten into one that has the same encoding but is cheaper and safer
+to read. The wanted fields are then taken from the decoded events by routes.
+"""
 
 import json
 from collections.abc import Sequence
@@ -35,7 +39,8 @@ from monitor.decode.records import Decoded, Packed
 from monitor.settings import SchemaFile
 
 AMBIGUOUS = "ambiguous_framing"
-SETTLED = 100  # the lead in values at which a topic counts as framed, or as unframed
+# A topic counts as framed once framed values lead by this many, and likewise as unframed.
+SETTLED = 100
 RECORDS = ("record", "error")
 WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}
 NEVER: list[Any] = []  # a union without branches: reading it fails
@@ -60,11 +65,11 @@ class AvroReader:
             for text in texts:
                 self._json = json.loads(text, object_hook=_without_default)
                 parsed = parse_schema(self._json, named)
-            plan = _Plan(named, paths)
-            self._schema = parse_schema(plan.root(parsed))
+            rewriter = _SchemaRewriter(named, paths)
+            self._schema = parse_schema(rewriter.root(parsed))
         except Exception as error:  # fastavro reports a bad schema with many kinds of error
             raise SchemaError(f"not an Avro schema ({type(error).__name__}: {error})") from None
-        self._routes = plan.routes
+        self._routes = rewriter.routes
         self._named = named
 
     def read(self, bodies: Spans) -> Decoded:
@@ -82,7 +87,7 @@ class AvroReader:
         for stream in map(BytesIO, bodies):
             try:
                 event = schemaless_reader(stream, schema)
-            except Exception:  # likewise for bad bytes
+            except Exception:  # fastavro reports bad bytes with many kinds of error
                 event = None
             events.append(None if stream.read(1) else event)
         return events
@@ -105,7 +110,7 @@ class AvroFileDecoder:
     def __init__(self, reader: AvroReader, paths: Sequence[str]) -> None:
         self._reader = reader
         self._paths = paths
-        self._lead = 0  # of framed over unframed values
+        self._framed_lead = 0  # framed values less unframed ones, within SETTLED
 
     def decode(self, values: Packed) -> Decoded:
         builder = DecodedBuilder(self._paths, len(values))
@@ -123,22 +128,23 @@ class AvroFileDecoder:
         taken to be written like most others on its topic.
         """
         bodies = {row: item[PREFIX:] for row, item in enumerate(items) if is_framed(item)}
-        if self._lead == SETTLED:
-            framed = self._fitting(bodies)
-            bare = self._fitting({row: v for row, v in enumerate(items) if row not in framed})
+        if self._framed_lead == SETTLED:
+            framed = self._decodable(bodies)
+            bare = self._decodable({row: v for row, v in enumerate(items) if row not in framed})
         else:
-            bare = self._fitting(dict(enumerate(items)))
-            if self._lead == -SETTLED:
+            bare = self._decodable(dict(enumerate(items)))
+            if self._framed_lead == -SETTLED:
                 bodies = {row: body for row, body in bodies.items() if row not in bare}
-            framed = self._fitting(bodies)
-        self._lead = max(-SETTLED, min(SETTLED, self._lead + len(framed) - len(bare)))
-        events = bare | framed if self._lead > 0 else framed | bare
-        ambiguous = list(framed.keys() & bare.keys()) if self._lead == 0 else []
+            framed = self._decodable(bodies)
+        self._framed_lead = max(-SETTLED, min(SETTLED, self._framed_lead + len(framed) - len(bare)))
+        events = bare | framed if self._framed_lead > 0 else framed | bare
+        ambiguous = list(framed.keys() & bare.keys()) if self._framed_lead == 0 else []
         for row in ambiguous:
             del events[row]
         return [events.get(row) for row in range(len(items))], ambiguous
 
-    def _fitting(self, bodies: dict[int, bytes]) -> dict[int, Any]:
+    def _decodable(self, bodies: dict[int, bytes]) -> dict[int, Any]:
+        """The events, by row, of those bodies that fit the schema."""
         events = zip(bodies, self._reader.events(list(bodies.values())), strict=True)
         return {row: event for row, event in events if event is not None}
 
@@ -153,16 +159,16 @@ def _without_default(node: dict[str, Any]) -> dict[str, Any]:
     return node
 
 
-class _Wanted(NamedTuple):
+class _WantedPath(NamedTuple):
     path: str
     rest: str | None  # the part of the path not yet walked
     route: tuple[Step, ...]
 
-    def then(self, key: str, rest: str | None) -> "_Wanted":
-        return _Wanted(self.path, rest, (*self.route, entry(key)))
+    def then(self, key: str, rest: str | None) -> "_WantedPath":
+        return _WantedPath(self.path, rest, (*self.route, entry(key)))
 
 
-class _Plan:
+class _SchemaRewriter:
     """Rewrites a schema into one with the same encoding that is cheaper and safer to read.
 
     Logical types are dropped, and converted by `routes` for the wanted fields alone. Each
@@ -177,7 +183,7 @@ class _Plan:
         self._widths: dict[str, int | None] = {}
 
     def root(self, schema: Any) -> Any:
-        wanted = [_Wanted(path, path, ()) for path in self.routes]
+        wanted = [_WantedPath(path, path, ()) for path in self.routes]
         if self._resolve(schema)["type"] in RECORDS:
             return self._rewrite(schema, wanted)
         return self._boxed(schema, wanted)
@@ -187,12 +193,14 @@ class _Plan:
         return f"n{self._count}"
 
     def _resolve(self, schema: Any) -> dict[str, Any]:
+        """Any way of writing a type, as a dict with the key "type"."""
         if isinstance(schema, list):
             return {"type": "union", "branches": schema}
         node: dict[str, Any] = schema
         return self._named.get(schema, {"type": schema}) if isinstance(schema, str) else node
 
-    def _rewrite(self, schema: Any, wanted: list[_Wanted]) -> Any:
+    def _rewrite(self, schema: Any, wanted: list[_WantedPath]) -> Any:
+        """The rewritten schema. Adds a route for each wanted path that ends here."""
         node = self._resolve(schema)
         kind = node["type"]
         if kind == "union":
@@ -214,20 +222,20 @@ class _Plan:
             return self._fixed(node["size"])
         return "int" if kind == "enum" else kind
 
-    def _union(self, branches: list[Any], wanted: list[_Wanted]) -> list[Any]:
+    def _union(self, branches: list[Any], wanted: list[_WantedPath]) -> list[Any]:
         filled = [branch for branch in branches if self._resolve(branch)["type"] != "null"]
         rewrite = self._boxed if wanted and len(filled) > 1 else self._rewrite
         rewritten = [rewrite(branch, wanted) if branch in filled else "null" for branch in branches]
         # fastavro would count a negative branch number from the end of the list.
         return rewritten + [NEVER] * len(branches)
 
-    def _boxed(self, schema: Any, wanted: list[_Wanted]) -> Any:
+    def _boxed(self, schema: Any, wanted: list[_WantedPath]) -> Any:
         """`schema` as the one field of a record, which adds no bytes."""
         name = self._name()
         inner = self._rewrite(schema, [want.then(name, want.rest) for want in wanted])
         return {"type": "record", "name": name, "fields": [{"name": name, "type": inner}]}
 
-    def _record(self, node: dict[str, Any], wanted: list[_Wanted]) -> Any:
+    def _record(self, node: dict[str, Any], wanted: list[_WantedPath]) -> Any:
         if not wanted and node["name"] in self._copies:
             return self._copies[node["name"]]
         name = self._name()
@@ -267,7 +275,7 @@ class _Plan:
             return node["size"] if node["type"] == "fixed" else WIDTHS.get(node["type"])
         name = node["name"]
         if name not in self._widths:
-            self._widths[name] = None  # what a record that holds itself finds
+            self._widths[name] = None  # the answer meanwhile, for a record that holds itself
             widths = [self._width(field["type"]) for field in node["fields"]]
             self._widths[name] = None if None in widths else sum(filter(None, widths))
         return self._widths[name]

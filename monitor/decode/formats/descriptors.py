@@ -133,13 +133,16 @@ def list_class(pool: DescriptorPool, name: str) -> Any:
     return message_class(pool, f"{package}._List")
 
 
-def loose(name: str) -> str:
+def normalized_name(name: str) -> str:
     """The same for a field's name and for its camelCase JSON name."""
     return name.replace("_", "").lower()
 
 
 def _can_drop(field: FieldDescriptorProto, keep: Collection[str]) -> bool:
-    if field.HasField("oneof_index") or {loose(field.name), loose(field.json_name)} & set(keep):
+    if field.HasField("oneof_index") or {
+        normalized_name(field.name),
+        normalized_name(field.json_name),
+    } & set(keep):
         return False
     return field.label == field.LABEL_REPEATED or field.type == field.TYPE_MESSAGE
 

@@ -1,4 +1,14 @@
-"""JSON values to columns, hundreds of values to one call of the parser."""
+"""JSON values to columns, hundreds of values to one call of the parser.
+
+A value takes the first of three ways that can read it:
+
+1. A run of values is parsed as JSON Lines into structs of the wanted fields.
+2. If a run fails, it is cut into short runs, and a short run that fails is parsed value by value.
+3. A value that still fails, or is not wrapped in braces, goes to Python's lenient parser. That
+   reads NaN and unexpected types, or gives the reason to reject the value.
+
+Every value gets exactly one row. One that waits for the third way gets a blank row meanwhile.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,16 +19,16 @@ import msgspec
 import numpy as np
 
 from monitor.compiled import kernel
-from monitor.decode.formats.projection import Shape
+from monitor.decode.formats.projection import Projection
 from monitor.decode.records import Decoded, Packed
 from monitor.decode.serialized import UNPACKABLE, Serialized
 from monitor.events import Bytes, Ints
 
-# Values parsed at once. One that does not parse sends a short run of them through one by one.
+# How many values are parsed at once.
 LONG_RUN = 1024
 SHORT_RUN = 32
 OPEN_BRACE, CLOSE_BRACE, SPACE = b"{} "
-FRAME = 5  # the Schema Registry's header: a zero byte and a schema id
+REGISTRY_PREFIX = 5  # bytes: a zero byte and a schema id
 MAX_FIELD_NAMES = 50
 
 _UNPARSED = (ValueError, *UNPACKABLE)
@@ -26,33 +36,35 @@ _UNPARSED = (ValueError, *UNPACKABLE)
 
 class JsonDecoder:
     def __init__(self, paths: Sequence[str]) -> None:
-        self._shape = Shape(paths)
-        self._decoder = msgspec.json.Decoder(self._shape.row_type)
+        self._projection = Projection(paths)
+        self._decoder = msgspec.json.Decoder(self._projection.row_type)
         self._write = msgspec.msgpack.Encoder().encode_into
-        self._blank = msgspec.msgpack.encode(self._shape.row_type())
+        self._blank = msgspec.msgpack.encode(self._projection.row_type())
         self._run = LONG_RUN
 
     def decode(self, values: Packed) -> Decoded:
         # Rows are written out as they are parsed, so that their objects never leave the cache.
         rows = bytearray()
         failed = list[int]()
-        odd = _unlike_objects(values.data, values.bounds).tolist()
-        for before, stop in pairwise([-1, *odd, len(values)]):
+        unwrapped = _find_unwrapped(values.data, values.bounds).tolist()
+        for before, stop in pairwise([-1, *unwrapped, len(values)]):
             self._parse(values, before + 1, stop, self._run, rows, failed)
             rows += self._blank  # the one after the last is never read
+        # Where bad values are frequent, most long runs would be parsed in vain.
         self._run = SHORT_RUN if len(failed) * 4 * LONG_RUN > len(values) else LONG_RUN
 
-        columns = self._shape.columns(rows, len(values))
+        columns = self._projection.columns(rows, len(values))
         unreadable = {}
         documents = {}
-        for row in sorted(failed + odd):
+        for row in sorted(failed + unwrapped):
             if isinstance(document := _parse_leniently(values[row]), str):
                 unreadable[row] = document
             else:
                 documents[row] = document
         if documents:
             whole = Serialized.of(list(documents.values()))
-            columns = {p: own.replace(list(documents), whole.dig(p)) for p, own in columns.items()}
+            for path, column in columns.items():
+                columns[path] = column.replace(list(documents), whole.dig(path))
         return Decoded(columns, unreadable)
 
     def field_names(self, value: bytes) -> list[str]:
@@ -89,7 +101,9 @@ class JsonDecoder:
     ) -> None:
         data = values.data.data
         edges = values.bounds[first : end + 1].tolist()
-        each = map(self._decoder.decode, map(data.__getitem__, map(slice, edges, edges[1:])))
+        # Chained maps keep the loop over the values out of Python.
+        texts = map(data.__getitem__, map(slice, edges, edges[1:]))
+        each = map(self._decoder.decode, texts)
         packed = map(msgspec.msgpack.encode, each)
         parts = list[bytes]()
         while len(parts) < end - first:
@@ -113,6 +127,7 @@ def _parse_leniently(value: bytes) -> dict[str, Any] | str:
 
 
 def _leaves(document: dict[str, Any], depth: int = 3) -> Iterator[str]:
+    """The dotted path of each value, down to `depth` levels of nesting."""
     for key, value in document.items():
         if isinstance(value, dict) and value and depth:
             yield from (f"{key}.{leaf}" for leaf in _leaves(value, depth - 1))
@@ -121,24 +136,28 @@ def _leaves(document: dict[str, Any], depth: int = 3) -> Iterator[str]:
 
 
 @kernel
-def _unlike_objects(data: Bytes, bounds: Ints) -> Ints:
-    """The values that are not wrapped in braces. Blanks out a registry header in place."""
-    odd = np.empty(len(bounds), np.int64)
-    n = 0
+def _find_unwrapped(data: Bytes, bounds: Ints) -> Ints:
+    """The values that are not wrapped in braces. Blanks out a registry prefix in place."""
+    unwrapped = np.empty(len(bounds), np.int64)
+    count = 0
     for row in range(len(bounds) - 1):
         first = bounds[row]
         last = bounds[row + 1] - 2
         is_plain = first < last and data[np.uint64(first)] == OPEN_BRACE
         if is_plain and data[np.uint64(last)] == CLOSE_BRACE:
             continue
-        if last - first > FRAME and data[first] == 0 and data[first + FRAME] == OPEN_BRACE:
-            for i in range(first, first + FRAME):
+        if (
+            last - first > REGISTRY_PREFIX
+            and data[first] == 0
+            and data[first + REGISTRY_PREFIX] == OPEN_BRACE
+        ):
+            for i in range(first, first + REGISTRY_PREFIX):
                 data[i] = SPACE
         while first < last and data[first] <= SPACE:
             first += 1
         while last > first and data[last] <= SPACE:
             last -= 1
         if first >= last or data[first] != OPEN_BRACE or data[last] != CLOSE_BRACE:
-            odd[n] = row
-            n += 1
-    return odd[:n]
+            unwrapped[count] = row
+            count += 1
+    return unwrapped[:count]

@@ -1,4 +1,11 @@
-"""`Shape`: a struct that holds only the wanted fields of a document, and where they then lie."""
+"""`Projection`: parses only the wanted fields of a JSON document, and finds them afterwards.
+
+From the dotted paths it builds a msgspec struct with just those fields, so the parser skips all
+others. The structs are then written as MessagePack. A struct always writes its fields in the same
+order and under the same names, so a kernel can step from value to value without reading a name.
+
+The layout tells it how. It has one row for each field, in the order in which they are written.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,25 +14,26 @@ import msgspec
 import numpy as np
 
 from monitor.compiled import kernel
-from monitor.decode.msgpack_kernels import MAP, NIL, SHORT_ARRAY, end_of, head
+from monitor.decode.msgpack_kernels import MAP, NIL, SHORT_ARRAY, end_of, read_head
 from monitor.decode.serialized import Serialized, as_data
 from monitor.events import Bytes, Ints
 
-# Columns of the layout, which has a row for each field, in the order in which they are written.
-GAP = 0  # bytes before its value: its name, and before the first name the struct's header
-INNER = 1  # how many of the next rows are inside it
+# Columns of the layout.
+GAP = 0  # bytes before the field's value: its name, and for a first field the struct's head
+INNER = 1  # how many of the next rows are fields inside it
 
-Path = tuple[str, ...]
+FieldPath = tuple[str, ...]
 
 
-class Shape:
+class Projection:
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = list(paths)
-        self._fields: list[Path] = []
+        self._fields: list[FieldPath] = []
         self._rows: list[list[int]] = []
-        # A key may itself hold the dots. That is rare, and msgspec tries names in turn.
-        spellings = [tuple(path.split(".")) for path in paths] + [(path,) for path in paths]
-        self.row_type = self._struct((), spellings)
+        nested = [tuple(path.split(".")) for path in paths]
+        # A key may itself hold the dots. That is rare, so these go last: msgspec tries in turn.
+        flat = [(path,) for path in paths]
+        self.row_type = self._struct((), nested + flat)
         self._layout = np.array(self._rows, np.int64).reshape(-1, 2)
 
     def columns(self, rows: bytearray, size: int) -> dict[str, Serialized]:
@@ -35,27 +43,30 @@ class Shape:
         columns = {}
         for path in self._paths:
             parts = tuple(path.split("."))
+            # The struct may end above the path's end, in a field that is kept whole.
             depth = max(n + 1 for n in range(len(parts)) if parts[: n + 1] in starts)
             column = Serialized(data, starts[parts[:depth]])
             for key in parts[depth:]:
                 column = column.inside(key)
-            columns[path] = column.unless(starts[path,]) if len(parts) > 1 else column
+            columns[path] = column.overridden_by(starts[path,]) if len(parts) > 1 else column
         return columns
 
-    def _struct(self, owner: Path, paths: list[Path]) -> Any:
+    def _struct(self, owner: FieldPath, paths: list[FieldPath]) -> Any:
+        """The struct type for the `paths` below `owner`. Adds its fields to the layout."""
         keys = list(dict.fromkeys(path[0] for path in paths))
+        head_bytes = 1 if len(keys) < 16 else 3
         types = []
-        header = 1 if len(keys) < 16 else 3
         for key in keys:
+            row = [head_bytes + len(msgspec.msgpack.encode(key)), 0]
+            head_bytes = 0
             self._fields.append((*owner, key))
-            self._rows.append(row := [header + len(msgspec.msgpack.encode(key)), 0])
-            rests = [p[1:] for p in paths if p[0] == key]
-            before = len(self._rows)
-            header = 0
+            self._rows.append(row)
+            rows_before = len(self._rows)
+            rests = [path[1:] for path in paths if path[0] == key]
             # A number may be a place in a list, so such a field is kept whole.
             is_object = all(rest and not rest[0].isdecimal() for rest in rests)
             types.append(self._struct((*owner, key), rests) | None if is_object else Any)
-            row[INNER] = len(self._rows) - before
+            row[INNER] = len(self._rows) - rows_before
         names = {f"f{i}": key for i, key in enumerate(keys)}
         fields = [(name, kind, None) for name, kind in zip(names, types, strict=True)]
         return msgspec.defstruct("Row", fields, rename=names, gc=False)
@@ -68,7 +79,7 @@ def _locate(data: Bytes, layout: Ints, size: int) -> Ints:
     at = 0
     for row in range(size if len(layout) else 0):
         if SHORT_ARRAY <= data[np.uint64(at)] < MAP:  # a list begins
-            at = head(data, at)[0]
+            at = read_head(data, at)[0]
         field = 0
         while field < len(layout):
             at += layout[np.uint64(field), GAP]
@@ -80,6 +91,6 @@ def _locate(data: Bytes, layout: Ints, size: int) -> Ints:
             elif data[np.uint64(at)] == NIL:
                 for absent in range(field, field + inner):
                     starts[absent, row] = at
-                field = field + inner
-                at = at + 1
+                field += inner
+                at += 1
     return starts

@@ -1,10 +1,14 @@
-"""Protobuf values, read by the protobuf library."""
+"""Protobuf values, read by the protobuf library.
+
+Many values are joined into one list message, so that they take one call of the parser. The wanted
+fields are then taken from the parsed events by routes.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.descriptor import FieldDescriptor
@@ -27,7 +31,7 @@ from monitor.decode.formats.framing import (
 )
 from monitor.decode.formats.routes import (
     BadItemError,
-    Column,
+    Items,
     Route,
     Step,
     columns_of,
@@ -43,7 +47,7 @@ from monitor.events import SECOND
 from monitor.settings import SchemaFile
 
 OTHER_MESSAGE = "other_message"
-RETRY_GROUPS = (24, 5, 1)
+RETRY_GROUPS = (24, 5, 1)  # ever smaller groups, in which a bad value is searched for
 LIST_TAG = 1 << 3 | 2  # field 1, with a length
 # By convention, an enum's zero has such a name when it stands for "not set".
 UNSET_NAME = re.compile(r"(.*_)?(UNSPECIFIED|UNKNOWN)", re.IGNORECASE)
@@ -52,29 +56,37 @@ WRAPPER = re.compile(r"google\.protobuf\.(Double|Float|U?Int(32|64)|Bool|String|
 
 def from_registry(sources: Sequence[SchemaText], paths: Sequence[str]) -> "ProtobufReader":
     files = descriptors.from_sources(sources)
-    return ProtobufReader(files, descriptors.messages(files[sources[-1].name]), paths, local=False)
+    return ProtobufReader(
+        files, descriptors.messages(files[sources[-1].name]), paths, is_local=False
+    )
 
 
 def from_file(schema: SchemaFile, paths: Sequence[str]) -> "ProtobufFileDecoder":
     files, roots = descriptors.from_path(Path(schema.file))
     every = [
-        (file, indexes, name)
+        _NamedMessage(file, indexes, name)
         for file in files
         for indexes, name in descriptors.messages(files[file]).items()
     ]
-    found = outer = [item for item in every if item[0] in roots and len(item[1]) == 1]
+    top_level = [m for m in every if m.file in roots and len(m.indexes) == 1]
+    matches = top_level
     if schema.message is not None:
-        found = [item for item in every if item[2] == schema.message.lstrip(".")]
-        found = found or [item for item in every if item[2].endswith(f".{schema.message}")]
-    if not outer and not found:
+        matches = [m for m in every if m.name == schema.message.lstrip(".")]
+        matches = matches or [m for m in every if m.name.endswith(f".{schema.message}")]
+    if not top_level and not matches:
         raise SchemaError("it defines no message")
-    if len(found) != 1:
-        names = ", ".join(name for _, _, name in found or outer)
+    if len(matches) != 1:
+        names = ", ".join(message.name for message in matches or top_level)
         raise SchemaError(f"set schema.message to the topic's message, one of: {names}")
-    _, indexes, name = found[0]
-    return ProtobufFileDecoder(
-        ProtobufReader(files, {indexes: name}, paths, local=True), indexes, paths
-    )
+    [message] = matches
+    reader = ProtobufReader(files, {message.indexes: message.name}, paths, is_local=True)
+    return ProtobufFileDecoder(reader, message.indexes, paths)
+
+
+class _NamedMessage(NamedTuple):
+    file: str
+    indexes: tuple[int, ...]
+    name: str
 
 
 class ProtobufReader:
@@ -85,13 +97,13 @@ class ProtobufReader:
         files: descriptors.Files,
         names: Mapping[tuple[int, ...], str],
         paths: Sequence[str],
-        local: bool,
+        is_local: bool,
     ) -> None:
         self._files = files
         self._names = names
         self._paths = paths
-        self._local = local
-        parts = {descriptors.loose(part) for path in paths for part in path.split(".")}
+        self._is_local = is_local
+        parts = {descriptors.normalized_name(part) for path in paths for part in path.split(".")}
         self._pool = descriptors.make_pool(files, keep=parts)
         self._types: dict[tuple[int, ...], _TypeReader] = {}
 
@@ -115,14 +127,14 @@ class ProtobufReader:
                 if indexes in self._names:
                     builder.put(rows, self.read_type(indexes, bodies[rows].after(start)))
                 else:
-                    builder.reject(rows, OTHER_MESSAGE if self._local else MALFORMED)
+                    builder.reject(rows, OTHER_MESSAGE if self._is_local else MALFORMED)
             left[rows] = False
         return builder.done()
 
     def read_type(self, indexes: tuple[int, ...], payloads: Spans) -> Decoded:
         if indexes not in self._types:
             name = self._names[indexes]
-            self._types[indexes] = _TypeReader(self._pool, name, self._paths, self._local)
+            self._types[indexes] = _TypeReader(self._pool, name, self._paths, self._is_local)
         return self._types[indexes].read(payloads)
 
     def field_names(self, body: bytes) -> list[str]:
@@ -157,15 +169,15 @@ class ProtobufFileDecoder:
         self._reader = reader
         self._indexes = indexes
         self._paths = paths
-        self._lead = 0  # of framed over unframed values
+        self._framed_lead = 0  # framed values less unframed ones
 
     def decode(self, values: Packed) -> Decoded:
         builder = DecodedBuilder(self._paths, len(values))
         spans = Spans.of(values)
         is_empty = spans.sizes == 0
         unframed = ~is_empty & (spans.byte(0) != 0)
-        self._lead += int((~is_empty).sum() - 2 * unframed.sum())
-        if self._lead <= 0:  # without framing, score 0.0 with label 0 takes no bytes
+        self._framed_lead += int((~is_empty).sum() - 2 * unframed.sum())
+        if self._framed_lead <= 0:  # without framing, score 0.0 with label 0 takes no bytes
             unframed |= is_empty
         for rows in spans.chunks(np.flatnonzero(unframed)):
             builder.put(rows, self._reader.read_type(self._indexes, spans[rows]))
@@ -191,6 +203,7 @@ class _TypeReader:
     def read(self, payloads: Spans) -> Decoded:
         # With a tag and a length before each, the values are one message and take one call.
         sizes = payloads.sizes
+        # Each length is a varint that is padded to four bytes, so all prefixes have five.
         lengths = [sizes >> shift & 0x7F | 0x80 for shift in (0, 7, 14)] + [sizes >> 21]
         prefixes = np.column_stack([np.full(len(sizes), LIST_TAG), *lengths]).astype(np.uint8)
         pieces = [b""] * (2 * len(payloads))
@@ -198,10 +211,10 @@ class _TypeReader:
         pieces[1::2] = payloads.items()
         return columns_of(self._routes, self._parse(pieces))
 
-    def _parse(self, pieces: list[bytes]) -> Column:
+    def _parse(self, pieces: list[bytes]) -> Items:
         """None for each bad value, which is found by trying ever smaller groups."""
         try:
-            events: Column = self._list.FromString(b"".join(pieces)).items[:]
+            events: Items = self._list.FromString(b"".join(pieces)).items[:]
         except (DecodeError, UnicodeDecodeError):
             if len(pieces) == 2:
                 return [None]
@@ -246,23 +259,24 @@ class _Router:
 
 
 def _getter(field: Any, check_type: bool) -> Step:
+    """A step that takes one field of each message, with None where the field is not set."""
     name = field.name
     number = field.number
 
-    def plain(column: Column) -> Column:
+    def plain(column: Items) -> Items:
         # Without presence, a zero is left off the wire and is a real value.
         try:
             return list(map(attrgetter(name), column))
         except AttributeError:
             return [None if event is None else getattr(event, name) for event in column]
 
-    def if_set(column: Column) -> Column:
+    def if_set(column: Items) -> Items:
         return [
             getattr(event, name) if event is not None and event.HasField(name) else None
             for event in column
         ]
 
-    def checked(column: Column) -> Column:
+    def checked(column: Items) -> Items:
         # A local file may be out of date. A field written with another type is parsed as
         # unknown, and must not pass for a zero.
         items = plain(column)
@@ -273,7 +287,7 @@ def _getter(field: Any, check_type: bool) -> Step:
                     raise BadItemError
         return items
 
-    def scalar_if_set(column: Column) -> Column:
+    def scalar_if_set(column: Items) -> Items:
         # Only a zero can stand for "not set", so most values need no second look.
         pairs = zip(column, plain(column), strict=True)
         return [
@@ -315,6 +329,7 @@ def _conversion(field: Any) -> Route:
 
 
 def _dynamic(value: Any) -> Any:
+    """What a google.protobuf.Value holds."""
     kind = value.WhichOneof("kind")
     if kind == "number_value" and value.number_value.is_integer():
         return int(value.number_value)  # JSON spells it 7, and so does a segment's label

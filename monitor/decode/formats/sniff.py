@@ -13,7 +13,11 @@ from monitor.decode.formats.framing import (
 from monitor.settings import Format
 
 MAX_FIELDS = 100  # of a Protobuf message, to look at
-FIXED_SIZES = {1: 8, 5: 4}  # by Protobuf wire type; 0 is a number, and 2 has a length
+
+# Protobuf's wire types.
+VARINT = 0
+WITH_LENGTH = 2
+FIXED_SIZES = {1: 8, 5: 4}  # bytes, by wire type
 
 # AWS Glue's prefix is a version byte of 3, 0 for no compression or 5 for zlib, and a UUID.
 GLUE_STARTS = (b"\x03\x00", b"\x03\x05")
@@ -44,7 +48,7 @@ def format_hint(value: bytes, configured: Format) -> str | None:
         return None if configured == "json" else "The value looks like JSON: set format: json."
     if not value or value[0] == 0 or _is_text(value):
         return None
-    protobuf = _protobuf_reach(value, 0) >= len(value)
+    protobuf = _protobuf_fields_end(value, 0) >= len(value)
     if configured == "json":
         guess = "protobuf" if protobuf else "avro (or protobuf)"
         return (
@@ -66,12 +70,12 @@ def _framed_hint(body: bytes, configured: Format) -> str | None:
         return "The value looks like JSON with Schema Registry framing: set format: json."
     try:
         start = message_indexes(body)[1]
-        reach = _protobuf_reach(body, start)
+        fields_end = _protobuf_fields_end(body, start)
     except ValueError:
-        start = reach = 0
-    if configured == "protobuf" and reach > start:
+        start = fields_end = 0
+    if configured == "protobuf" and fields_end > start:
         return None  # it starts well, so it is more likely damaged than something else
-    guess = "protobuf" if reach >= len(body) else "avro"
+    guess = "protobuf" if fields_end >= len(body) else "avro"
     if guess == configured:
         return None
     return (
@@ -93,18 +97,21 @@ def _is_text(value: bytes) -> bool:
     return all(byte >= 0x20 or byte in b"\t\r\n" for byte in value[:4096])
 
 
-def _protobuf_reach(data: bytes, at: int) -> int:
+def _protobuf_fields_end(data: bytes, at: int) -> int:
     """Where the well-formed Protobuf fields from `at` end."""
     for _ in range(MAX_FIELDS):
         try:
             tag, end = varint(data, at)
-            if tag < 8:
+            field_number, wire_type = divmod(tag, 8)
+            if field_number == 0:
                 return at
-            if tag & 7 in FIXED_SIZES:
-                end += FIXED_SIZES[tag & 7]
-            elif tag & 7 in (0, 2):
-                number, end = varint(data, end)
-                end += number if tag & 7 == 2 else 0
+            if wire_type in FIXED_SIZES:
+                end += FIXED_SIZES[wire_type]
+            elif wire_type == VARINT:
+                end = varint(data, end)[1]
+            elif wire_type == WITH_LENGTH:
+                length, end = varint(data, end)
+                end += length
             else:
                 return at
         except ValueError:
