@@ -16,7 +16,13 @@ from monitor.stats.metrics import METRICS, Metric
 from monitor.stats.sums import COUNT, END, KS, START
 
 MOVED_KS = 0.05  # beyond sampling noise, a distance that counts as "scores moved"
-Ending = Literal["recovered", "retired", "reset"]
+
+# Why a metric is below its baseline. Drift warnings, which see no labels, have the cause "scores".
+Cause = Literal["model", "prevalence", "mix", "scores"]
+
+# "escalated" ends a warning whose metric now pages. "retracted" ends an alert on a period whose
+# labels turned out to be in doubt.
+Ending = Literal["recovered", "retired", "reset", "escalated", "retracted"]
 
 
 class Shortfall(Struct, frozen=True):
@@ -46,6 +52,13 @@ class Alert(Struct, frozen=True):
     worst_segments: tuple[Shortfall, ...] = ()
     resolved_at: int | None = None
     ending: Ending | None = None
+    cause: Cause = "model"
+    expected: float | None = None  # the usual level at the span's hours, if a rhythm moves it
+
+    @property
+    def pages(self) -> bool:
+        """Everything else is a warning."""
+        return self.cause == "model" or self.against == "floor"
 
     @property
     def key(self) -> tuple[bool, str, Segment]:
@@ -105,6 +118,7 @@ def fire(change: Change, segment: Segment, is_drift: bool) -> Alert:
         else None,
         score_distance=distance if has_baseline else None,
         scores_moved=distance > max(MOVED_KS, noise),
+        cause="scores" if is_drift else "model",
     )
 
 

@@ -1,12 +1,12 @@
 """Baselines as values, and the plans by which they are learned."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from monitor.alerts.significance import MIN_EVIDENCE
-from monitor.events import DAY, Snapshot, nested, part_of
+from monitor.events import DAY, Events, Snapshot, nested, part_of
 from monitor.saved import Saved, from_snapshot, to_snapshot
 from monitor.segments.slots import Segment
 from monitor.settings import Span
@@ -18,6 +18,9 @@ FINAL_EVENTS, FINAL_DURATION = 50_000, DAY
 
 _PART = "baseline"
 BASELINE_KEYS = f"{_PART}/"  # what the keys of a baseline's snapshot start with
+
+# Each call reads the events of a reference period again, in the order of their times.
+History: TypeAlias = Callable[[], Iterable[Events]]
 
 
 class SavedBaseline(Saved, frozen=True):
@@ -36,6 +39,7 @@ class Baseline:
     predictions: Counts  # labelled or not, for the drift signals
     segment_by: tuple[str, ...]
     segments: Mapping[Segment, Counts]
+    history: History | None = None  # for a data file with times
 
     def at_threshold(self, threshold: float) -> "Baseline":
         if threshold == self.threshold:
@@ -46,6 +50,7 @@ class Baseline:
             self.predictions.at_threshold(threshold),
             self.segment_by,
             {key: counts.at_threshold(threshold) for key, counts in self.segments.items()},
+            self.history,
         )
 
     def snapshot(self) -> Snapshot:

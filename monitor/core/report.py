@@ -10,7 +10,7 @@ from monitor.alerts.alert import Alert, Shortfall
 from monitor.alerts.arrays import GATHERING
 from monitor.alerts.baseline import Baseline
 from monitor.core.series import Learning, SeriesReport
-from monitor.events import Floats
+from monitor.events import Floats, Ints
 from monitor.segments.slots import Segment
 from monitor.settings import MonitorSettings
 from monitor.stats.comparison import Comparison
@@ -75,6 +75,13 @@ class Report:
 
     def baseline(self, metric: Metric) -> float:
         return float(self.track_for(metric).baseline_values(metric)[0])
+
+    def expected(self, metric: Metric, window: str, times: Ints | None = None) -> Floats:
+        """The baseline as the rhythm moves it, over a window that ends at each of these times.
+
+        Left out, the one time is where the window ends now.
+        """
+        return np.full(1 if times is None else len(times), self.baseline(metric))
 
     def values(self, window: str) -> dict[str, float]:
         return {name: self.value(metric, window) for name, metric in METRICS.items()}

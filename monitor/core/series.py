@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from monitor.alerts.alert import Alert, Changes, Ending, fire
 from monitor.alerts.arrays import FINAL, GATHERING
+from monitor.alerts.baseline_status import Raise, Refusal
 from monitor.alerts.detector import Change, Detector, SavedDetector
 from monitor.alerts.significance import detectable_drop
 from monitor.core.settings_change import SettingsChange
@@ -53,6 +54,8 @@ class Learning:
     positives: int
     negatives: int
     detectable: Mapping[str, float]  # by alert metric: the smallest drop that it can show
+    refusal: Refusal | None = None  # why the events so far will not do as a baseline
+    raised: Raise | None = None  # the last time that the baseline was raised
 
 
 class SavedSeries(Saved, frozen=True):

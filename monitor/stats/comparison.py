@@ -27,6 +27,12 @@ class Difference:
     main: float
     challenger: float
     variance: float
+    evidence: tuple[float, float] = (math.inf, math.inf)  # each model's events that it rests on
+
+    @property
+    def too_few(self) -> bool:
+        """Whether there are too few events for a verdict. The interval, z and p are then NaN."""
+        return min(self.evidence) < 10
 
     @property
     def value(self) -> float:

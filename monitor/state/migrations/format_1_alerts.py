@@ -37,11 +37,16 @@ def migrate_baseline(old: Tree) -> Tree:
 def _series(old: Tree, threshold: float) -> Tree:
     return {
         "clock": old["clock"],
-        "firing": old["firing"],
-        "past": old["past"],
+        "firing": [_alert(alert) for alert in old["firing"]],
+        "past": [_alert(alert) for alert in old["past"]],
         "detector": _detector(old["watch"]),
         "windows": migrate_windows(old.get("ring"), old.get("timed", {}), threshold),
     }
+
+
+def _alert(old: Tree) -> Tree:
+    """Format 1 paged on every drop."""
+    return old | {"cause": "scores" if old["is_drift"] else "model", "expected": None}
 
 
 def _detector(old: Tree) -> Tree:
