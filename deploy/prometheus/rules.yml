@@ -189,6 +189,20 @@ groups:
           description: "{{ $value | humanizePercentage }} of the last 15 minutes' labels were unusable."
           runbook_url: docs/runbook.md#scorewatchmanylabelsrejected
 
+      - alert: ScorewatchSegmentOverflow
+        expr: |
+          max without (instance, pod) (
+            (increase(scorewatch_events_overflowed_total[1h]) >= 100)
+              / increase(scorewatch_events_total[1h])
+          ) > 0.2
+        for: 1h
+        keep_firing_for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }}: many events have no segment of their own"
+          description: "{{ $value | humanizePercentage }} of the last hour's events went to __other__."
+          runbook_url: docs/runbook.md#scorewatchsegmentoverflow
+
       - alert: ScorewatchKafkaDown
         expr: |
           min without (instance, pod) (

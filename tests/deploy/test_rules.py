@@ -189,6 +189,20 @@ CASES = {
             "description": "10% of the last 15 minutes' labels were unusable.",
         },
     ),
+    "segments overflow": Case(
+        "SegmentOverflow",
+        {f"events_total{{{M}}}": "0+1000x80", f"events_overflowed_total{{{M}}}": "0+500x80"},
+        {M: range(61, END)},
+        {
+            "summary": "m: many events have no segment of their own",
+            "description": "50% of the last hour's events went to __other__.",
+        },
+    ),
+    "a thin tail of rare segments is no fault": Case(
+        "SegmentOverflow",
+        {f"events_total{{{M}}}": "0+1000x80", f"events_overflowed_total{{{M}}}": "0+50x80"},
+        {},
+    ),
     "Kafka down": Case("KafkaDown", {"kafka_up{}": BLIP_THEN_OFF}, {"": range(15, 32)}),
     "Kafka down for a pair, with a missed scrape": Case(
         "KafkaDown",
