@@ -10,7 +10,9 @@ import numpy as np
 TOPIC = "fraud.scored"
 RATE = 2000  # events a second
 HISTORY_SECONDS = 15  # of healthy events that are there before the stream goes live
-HEALTHY_SECONDS, DECAYED_SECONDS, RETRAINED_SECONDS = 8, 120, 120
+HEALTHY_SECONDS = 8
+DECAYED_SECONDS = 120
+RETRAINED_SECONDS = 120
 
 COUNTRIES = {"US": 0.4, "DE": 0.25, "BR": 0.2, "IN": 0.15}
 PREVALENCE = 0.08
@@ -48,7 +50,8 @@ class FraudModel:
             last = now
 
     def _send(self, start: float, end: float) -> None:
-        random, size = self._random, round((end - start) * RATE)
+        random = self._random
+        size = round((end - start) * RATE)
         names = list(COUNTRIES)
         country = random.choice(len(names), size, p=list(COUNTRIES.values()))
         is_fraud = random.random(size) < PREVALENCE

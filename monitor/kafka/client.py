@@ -4,6 +4,7 @@ Its event loop runs on a thread of its own, because name lookups and credentials
 """
 
 import logging
+import math
 import socket
 import ssl
 import time
@@ -21,7 +22,7 @@ from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.protocol.consumer import FetchRequest
 
-from monitor.kafka.error_hints import Address, BrokerError, Stage, explain
+from monitor.kafka.error_hints import Address, BrokerError, ConnectionStage, explain
 from monitor.kafka.options import tls_context
 
 # Its log lines repeat through an outage, and some hold payloads and passwords.
@@ -29,9 +30,10 @@ logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
 
 CONNECT_TIMEOUT = 10.0  # seconds for TCP, TLS and SASL together
 _STOP_TIMEOUT_MS = 500
+_THROTTLE_MEMORY = 30.0  # seconds for which a quota's delay is still reported after its end
 
 
-class Connection(KafkaConnection):  # type: ignore[misc]
+class BrokerConnection(KafkaConnection):  # type: ignore[misc]
     def __init__(self, net: Any, options: Mapping[str, Any]) -> None:
         super().__init__(net, **options)
         # Later versions of this request add nothing we use, and not every broker declines them
@@ -54,7 +56,18 @@ class Connection(KafkaConnection):  # type: ignore[misc]
         return taken
 
 
-class _TlsTransport(KafkaSSLTransport):  # type: ignore[misc]
+class _TcpTransport(KafkaTCPTransport):  # type: ignore[misc]
+    def _sock_recv(self) -> tuple[bytes, Exception | None]:
+        """A broker closes the connection right after it refuses a login.
+
+        kafka-python drops bytes that arrive together with the close, and so the reason. Here they
+        are delivered first, and the next read meets the close again.
+        """
+        data, error = super()._sock_recv()
+        return data, None if data else error
+
+
+class _TlsTransport(_TcpTransport, KafkaSSLTransport):  # type: ignore[misc]
     async def handshake_by(self, deadline: float) -> None:
         """The inherited handshake waits for ever."""
         while True:
@@ -67,7 +80,7 @@ class _TlsTransport(KafkaSSLTransport):  # type: ignore[misc]
                 await self._net.wait_write(self._sock, deadline)
 
 
-class Client(NetworkSelector):  # type: ignore[misc]
+class NetworkClient(NetworkSelector):  # type: ignore[misc]
     """`begin` and `close` are for the owner's thread; the coroutines run on the loop's."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
@@ -75,36 +88,51 @@ class Client(NetworkSelector):  # type: ignore[misc]
         self.options = options
         self._transports: set[Any] = set()
         self._shared: dict[Address, Any] = {}
-        self._stage = Stage.FIRST_REQUEST
+        self._stage = ConnectionStage.FIRST_REQUEST
+        self.throttled_until = -math.inf  # when the delays that quotas have imposed end
+        self._last_throttle = 0.0
+
+    def note_throttle(self, throttle_ms: int) -> None:
+        """Take in the delay that a response asks for. Either thread may call this."""
+        if throttle_ms > 0:
+            self._last_throttle = throttle_ms / 1000
+            self.throttled_until = max(self.throttled_until, time.monotonic() + throttle_ms / 1000)
+
+    def throttle_seconds(self) -> float:
+        """The delay that a quota last imposed, or 0 if that is long past."""
+        is_recent = time.monotonic() < self.throttled_until + _THROTTLE_MEMORY
+        return self._last_throttle if is_recent else 0.0
 
     def begin(self, work: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """Run a coroutine function on the loop. Returns a kafka-python future."""
         self.start()
         return self.call_soon_with_future(work, *arguments)
 
-    async def connect(self, address: Address) -> Connection:
+    async def connect(self, address: Address) -> BrokerConnection:
         """A new connection, or BrokerError with the likely cause."""
-        options, transport, stage = self.options, None, Stage.CONNECT
+        options = self.options
+        transport = None
+        stage = ConnectionStage.CONNECT
         deadline = time.monotonic() + min(CONNECT_TIMEOUT, options["request_timeout_ms"] / 1000)
         try:
             # Read again for each connection, so that renewed certificates are picked up.
             tls = tls_context(options) if "ssl_context" in options else None
             plain = await self._open(address, deadline)
             if tls:
-                stage = Stage.TLS
+                stage = ConnectionStage.TLS
                 transport = _TlsTransport(self, plain, address.host, ssl_context=tls)
             else:
-                transport = KafkaTCPTransport(self, plain, address.host)
+                transport = _TcpTransport(self, plain, address.host)
             self._transports = {item for item in self._transports if not item.is_closing()}
             self._transports.add(transport)
             if tls:
                 await transport.handshake_by(deadline)
-            stage = Stage.GREET
-            connection = Connection(self, options)
+            stage = ConnectionStage.GREET
+            connection = BrokerConnection(self, options)
             connection.connection_made(transport)
             await connection.initialize(deadline)
             if connection.broker_version_data is not None:
-                stage = Stage.LOGIN
+                stage = ConnectionStage.LOGIN
             await connection
             if not connection.connected:
                 raise KafkaConnectionError
@@ -120,7 +148,9 @@ class Client(NetworkSelector):  # type: ignore[misc]
         """Like kafka-python's `create_connection`, which leaves failed sockets open."""
         route = KafkaNetSocket(self.options.get("proxy_url"))
         found = route.dns_lookup(*address)
-        for left, (family, kind, protocol, _, place) in zip(count(len(found), -1), found):
+        for untried, (family, kind, protocol, _, socket_address) in zip(
+            count(len(found), -1), found
+        ):
             with ExitStack() as unless_connected:
                 try:
                     plain: socket.socket = route.socket(family, kind, protocol)
@@ -128,9 +158,11 @@ class Client(NetworkSelector):  # type: ignore[misc]
                     plain.setblocking(False)
                     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     now = time.monotonic()  # a dead address must leave time for the others
-                    await route.sock_connect(self, plain, place, now + (deadline - now) / left)
+                    await route.sock_connect(
+                        self, plain, socket_address, now + (deadline - now) / untried
+                    )
                 except (KafkaError, OSError):
-                    if left == 1:
+                    if untried == 1:
                         raise
                     continue
                 unless_connected.pop_all()
@@ -141,7 +173,7 @@ class Client(NetworkSelector):  # type: ignore[misc]
         attempt = self._shared.get(address)
         return bool(attempt and attempt.succeeded() and attempt.value.connected)
 
-    async def _share(self, address: Address) -> Any:
+    async def _shared_connection(self, address: Address) -> Any:
         """The connection that all small requests to this address use."""
         attempt = self._shared.get(address)
         if attempt is None or (attempt.is_done and not self.connected(address)):
@@ -149,10 +181,13 @@ class Client(NetworkSelector):  # type: ignore[misc]
         return await attempt
 
     async def supports(self, address: Address, request: Any) -> bool:
-        return request.API_KEY in (await self._share(address)).broker_version_data.api_versions
+        return (
+            request.API_KEY
+            in (await self._shared_connection(address)).broker_version_data.api_versions
+        )
 
     async def ask(self, address: Address, request: Any) -> Any:
-        connection = await self._share(address)
+        connection = await self._shared_connection(address)
         try:
             while connection.paused and connection.connected:  # throttled by a quota
                 await self.sleep(0.05)
@@ -160,7 +195,8 @@ class Client(NetworkSelector):  # type: ignore[misc]
             response = await connection.send_request(request, timeout_ms)
         except Exception as error:
             raise BrokerError(explain(error, self._stage, address, self.options)) from None
-        self._stage = Stage.REQUEST
+        self._stage = ConnectionStage.REQUEST
+        self.note_throttle(getattr(response, "throttle_time_ms", 0))
         return response
 
     def run_forever(self) -> None:

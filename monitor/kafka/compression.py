@@ -13,36 +13,36 @@ _XERIAL = b"\x82SNAPPY\x00"  # Java's framing: a 16-byte header, then blocks wit
 _DAMAGE = (zlib.error, cramjam.DecompressionError, zstandard.ZstdError, RuntimeError)
 
 
-class TooLargeError(Exception):
+class BatchTooLargeError(Exception):
     """The batch expands to more than MAX_BATCH_BYTES."""
 
 
-class DamagedError(Exception):
+class CorruptBatchError(Exception):
     """The bytes are not what their codec writes."""
 
 
-class Expander:
-    """Keeps the codecs' contexts, which cost more to make than a small batch to expand."""
+class Decompressor:
+    """Keeps the codecs' contexts, which cost more to make than a small batch to decompress."""
 
     def __init__(self) -> None:
         self._zstd_context = zstandard.ZstdDecompressor()
         self._lz4_context = lz4.frame.create_decompression_context()
         self._codecs = {1: self._gzip, 2: self._snappy, 3: self._lz4, 4: self._zstd}
 
-    def expand(self, codec: int, data: memoryview, plain: bytearray) -> None:
+    def decompress(self, codec: int, data: memoryview, plain: bytearray) -> None:
         """Append the expanded bytes to `plain`; on an error, append none."""
         if codec not in self._codecs:
-            raise DamagedError
+            raise CorruptBatchError
         before = len(plain)
         try:
             for piece in self._codecs[codec](data):
                 plain += piece
                 if len(plain) - before > MAX_BATCH_BYTES:
-                    raise TooLargeError
-        except (*_DAMAGE, DamagedError, TooLargeError) as error:
+                    raise BatchTooLargeError
+        except (*_DAMAGE, CorruptBatchError, BatchTooLargeError) as error:
             del plain[before:]
             lz4.frame.reset_decompression_context(self._lz4_context)
-            raise error if isinstance(error, TooLargeError) else DamagedError from None
+            raise error if isinstance(error, BatchTooLargeError) else CorruptBatchError from None
 
     def _gzip(self, data: bytes | memoryview) -> Iterator[bytes | memoryview]:
         while data:
@@ -50,7 +50,7 @@ class Expander:
             while not member.eof:
                 piece = member.decompress(data, _STEP)
                 if not piece and not member.eof:
-                    raise DamagedError
+                    raise CorruptBatchError
                 data = member.unconsumed_tail
                 yield piece
             data = member.unused_data
@@ -58,16 +58,17 @@ class Expander:
     def _snappy(self, data: memoryview) -> Iterator[bytes | memoryview]:
         blocks = [data]
         if data[:8] == _XERIAL:
-            blocks, at = [], 16
+            blocks = []
+            at = 16
             while at < len(data):
                 start = at + 4
                 at = start + int.from_bytes(data[at:start], "big")
                 if not start < at <= len(data):
-                    raise DamagedError
+                    raise CorruptBatchError
                 blocks.append(data[start:at])
         for block in blocks:
             if cramjam.snappy.decompress_raw_len(block) > MAX_BATCH_BYTES:
-                raise TooLargeError
+                raise BatchTooLargeError
             yield memoryview(cramjam.snappy.decompress_raw(block))
 
     def _lz4(self, data: memoryview) -> Iterator[bytes | memoryview]:
@@ -75,7 +76,7 @@ class Expander:
         while data or not ended:
             piece, used, ended = lz4.frame.decompress_chunk(self._lz4_context, data, _STEP)
             if not (piece or used):
-                raise DamagedError
+                raise CorruptBatchError
             data = data[used:]
             yield piece
 

@@ -33,7 +33,9 @@ class BrokerError(Exception):
     """A connection or a request failed. The message is for the user."""
 
 
-class Stage(enum.Enum):
+class ConnectionStage(enum.Enum):
+    """How far a connection had come when it failed."""
+
     CONNECT = enum.auto()
     TLS = enum.auto()
     GREET = enum.auto()  # the first Kafka request, which needs no login
@@ -47,26 +49,28 @@ def error_name(code: int) -> str:
     return str(kind.message) if kind.errno == code else f"error {code}"
 
 
-def explain(error: Exception, stage: Stage, address: Address, options: Mapping[str, Any]) -> str:
+def explain(
+    error: Exception, stage: ConnectionStage, address: Address, options: Mapping[str, Any]
+) -> str:
     if isinstance(error, TokenError | InputError):
         return str(error)
     if isinstance(error, errors.IncompatibleBrokerVersion):
         return f"{address} is not a broker of Kafka 0.11 or newer (a controller's port?)"
-    if stage is Stage.CONNECT:
+    if stage is ConnectionStage.CONNECT:
         return f"{address} {_unreachable(error, 'proxy_url' in options)}"
-    if stage is Stage.TLS:
+    if stage is ConnectionStage.TLS:
         return f"{address} {_tls_failure(error)}"
-    if stage is Stage.LOGIN:
+    if stage is ConnectionStage.LOGIN:
         return f"{address} {_login_failure(error, options.get('sasl_mechanism', ''))}"
     protocol = options["security_protocol"]
     if isinstance(error, _TIMEOUTS):
         return f"{address} does not answer in time"
-    if stage is not Stage.GREET:
+    if stage is not ConnectionStage.GREET:
         if isinstance(error, errors.InvalidReceiveError):
             return f"{address} sent a response larger than receive_message_max_bytes"
         if isinstance(error, errors.KafkaProtocolError):
             return f"{address} sent a response that cannot be read"
-        if stage is Stage.FIRST_REQUEST and not protocol.startswith("SASL"):
+        if stage is ConnectionStage.FIRST_REQUEST and not protocol.startswith("SASL"):
             return f"{address} closed the connection; it may need SASL"
         return f"{address} closed the connection"
     if protocol.endswith("SSL"):
@@ -104,9 +108,8 @@ def _login_failure(error: Exception, mechanism: str) -> str:
         return "does not use SASL on this port; check security_protocol"
     if isinstance(error, _TIMEOUTS):
         return "does not answer in time"
+    credentials = _CREDENTIALS.get(mechanism, _PASSWORD)
     if isinstance(error, errors.KafkaConnectionError):
-        return f"closed the connection during the SASL {mechanism} login"
+        return f"closed the connection during the SASL {mechanism} login; check {credentials}"
     # The broker's own message is left out: it can repeat what was sent.
-    return (
-        f"did not accept a SASL {mechanism} login; check {_CREDENTIALS.get(mechanism, _PASSWORD)}"
-    )
+    return f"did not accept a SASL {mechanism} login; check {credentials}"

@@ -30,7 +30,7 @@ class _Grant(msgspec.Struct):
     expires_in: float = 60
 
 
-class _Provider(AbstractTokenProvider):  # type: ignore[misc]
+class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, settings: OAuthSettings) -> None:
         self._settings = settings
         self._answer: str | TokenError = ""
@@ -46,10 +46,12 @@ class _Provider(AbstractTokenProvider):  # type: ignore[misc]
             try:
                 grant = self._ask()
                 # Half its life, so that a session opened with it has some time to run.
-                self._answer, lasts = grant.access_token, grant.expires_in / 2
+                self._answer = grant.access_token
+                keep_seconds = grant.expires_in / 2
             except TokenError as error:
-                self._answer, lasts = error, _RETRY_AFTER
-            self._good_until = time.monotonic() + lasts
+                self._answer = error
+                keep_seconds = _RETRY_AFTER
+            self._good_until = time.monotonic() + keep_seconds
         if isinstance(self._answer, TokenError):
             raise TokenError(*self._answer.args)
         return self._answer
@@ -99,7 +101,7 @@ def token_provider(settings: OAuthSettings) -> Any:
             _read(settings.token_file)
         except TokenError as error:
             raise InputError(str(error)) from None
-        return _Provider(settings)
+        return _TokenProvider(settings)
     if not (settings.client_id and settings.client_secret):
         raise InputError("kafka.oauth.token_url needs client_id and client_secret")
     try:
@@ -112,4 +114,4 @@ def token_provider(settings: OAuthSettings) -> Any:
         raise InputError(
             "kafka.oauth.token_url must be https://HOST/PATH (http only on this machine)"
         )
-    return _Provider(settings)
+    return _TokenProvider(settings)

@@ -122,6 +122,7 @@ _READING: dict[str, Callable[[Any], Any]] = {
     "client_id": _text,
     "client_rack": _text,
     "fetch_max_bytes": _positive,
+    "fetch_max_wait_ms": _number,
     "max_partition_fetch_bytes": _positive,
     "proxy_url": _proxy,
     "receive_message_max_bytes": _positive,
@@ -165,6 +166,10 @@ def client_options(kafka: KafkaSettings) -> dict[str, Any]:
             raise InputError(f"kafka.client.{name} {error}") from None
     options.update({name: value for name, (value, _) in FIXED.items()})
     _check_sasl(kafka, options)
+    if options.get("sasl_mechanism", "").startswith("SCRAM"):
+        # RFC 5802 escapes these two characters in a name, and kafka-python does not.
+        name = options["sasl_plain_username"]
+        options["sasl_plain_username"] = name.replace("=", "=3D").replace(",", "=2C")
     if kafka.oauth:
         options["sasl_oauth_token_provider"] = token_provider(kafka.oauth)
     if options["security_protocol"].endswith("SSL"):
@@ -204,14 +209,16 @@ def _servers(kafka: KafkaSettings) -> list[str]:
             host, port, _ = get_ip_port_afi(server)
             host.encode("idna")
         except ValueError:
-            host, port = "", 0
+            host = ""
+            port = 0
         if not host or set(host) & set("@/ \0") or not 0 < port < 2**16:
             raise InputError(f"kafka.bootstrap_servers: address {place} is not HOST:PORT")
     return servers
 
 
 def _check_sasl(kafka: KafkaSettings, options: Mapping[str, Any]) -> None:
-    protocol, mechanism = options["security_protocol"], options.get("sasl_mechanism")
+    protocol = options["security_protocol"]
+    mechanism = options.get("sasl_mechanism")
     if not protocol.startswith("SASL"):
         if given := [name for name in options if name.startswith("sasl_")]:
             raise InputError(

@@ -5,19 +5,20 @@ import time
 import numpy as np
 
 from monitor.config.schema import KafkaSettings
-from monitor.decode.records import Packed, Records
+from monitor.decode.records import Packed, RecordParts, Records
 from monitor.errors import RunError
-from monitor.kafka.batches import Output
-from monitor.kafka.reader import NO_ANSWER, Reader
+from monitor.kafka.batches import RecordBuffer
+from monitor.kafka.reader import NO_ANSWER, TopicReader
 
 _TIMEOUT = 15.0  # seconds
 
 
-def recent(kafka: KafkaSettings, topic: str, count: int, keys: bool) -> Records:
+def recent(kafka: KafkaSettings, topic: str, count: int, parts: RecordParts | bool) -> Records:
     """Up to `count` of a topic's newest records, or RunError with the reason there are none."""
-    reader = Reader(kafka, {topic: keys}, {}, back=count, quiet=True)
+    parts = RecordParts(parts) if isinstance(parts, bool) else parts
+    reader = TopicReader(kafka, {topic: parts}, {}, back=count, quiet=True)
     deadline = time.monotonic() + _TIMEOUT
-    newest = Output(keys).take()
+    newest = RecordBuffer(parts).take()
     try:
         while not reader.started():
             for fetched in reader.poll(0.05):

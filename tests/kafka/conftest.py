@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from monitor.kafka import fetcher, offset_commits, reader
+from monitor.kafka import broker_fetcher, offset_commits, reader
 from tests.support.brokers import Mock, Noida, full_broker
 from tests.support.scripted_broker import Scripted
 
@@ -11,8 +11,8 @@ from tests.support.scripted_broker import Scripted
 def quick_pace(monkeypatch):
     """The same steps, with less waiting between them."""
     monkeypatch.setattr(reader, "SURVEY_EVERY", 0.05)
-    monkeypatch.setattr(fetcher, "LIVE_PACE", 0.01)
-    monkeypatch.setattr(fetcher, "IDLE_PACE", 0.02)
+    monkeypatch.setattr(broker_fetcher, "LIVE_PACE", 0.01)
+    monkeypatch.setattr(broker_fetcher, "IDLE_PACE", 0.02)
     monkeypatch.setattr(offset_commits, "_RETRY_AFTER", (0.02,))
 
 

@@ -39,7 +39,7 @@ def mutate(rng, data, start=0):
     return bytes(data)
 
 
-def run_case(seed, unpacker):
+def run_case(seed, parser):
     """Damage partition 1 of three, or the whole response. Returns what came of it."""
     from kafka import codec
 
@@ -55,7 +55,7 @@ def run_case(seed, unpacker):
                 for _ in range(rng.randint(1, 6))
             ]
             keys = [rng.randbytes(rng.randrange(4)) for _ in values]
-            headers = [("h", b"v")] * rng.randrange(2)
+            headers = rng.choice([[], [("h", b"v")], [("h", None), ("__value_schema_id", b"")]])
             batches.append(
                 b.batch(base, values, "none", keys, rng.choice([None, 7]), None, headers)
             )
@@ -82,7 +82,7 @@ def run_case(seed, unpacker):
     if where == 5:
         whole = mutate(rng, whole, start=21)
 
-    result = b.unpack(whole, asked, version, unpacker=unpacker)
+    result = b.unpack(whole, asked, version, parser=parser)
     if result is None:
         assert where == 5
         return "malformed response"
@@ -102,15 +102,15 @@ def run_case(seed, unpacker):
 def main(seconds, seed=0):
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=cache)
-        from monitor.kafka.batches import Unpacker, warm_up
+        from monitor.kafka.batches import ResponseParser, warm_up
 
         warm_up()
-        unpacker, outcomes, deadline = Unpacker(), Counter(), time.monotonic() + seconds
+        parser, outcomes, deadline = ResponseParser(), Counter(), time.monotonic() + seconds
         while time.monotonic() < deadline or outcomes.total() < 1000:
             if seed % 100 == 0:
                 faulthandler.dump_traceback_later(120, exit=True)  # a hang
             try:
-                outcomes[run_case(seed, unpacker)] += 1
+                outcomes[run_case(seed, parser)] += 1
             except BaseException as error:
                 error.add_note(f"seed {seed}")
                 raise

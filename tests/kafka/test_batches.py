@@ -15,8 +15,8 @@ from kafka import codec
 from kafka.protocol.consumer import FetchRequest
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
-from monitor.kafka import batches, compression
-from monitor.kafka.fetch_protocol import Request, Wanted
+from monitor.decode.records import RecordParts
+from monitor.kafka import batches, compression, fetch_protocol
 from tests.kafka.watching import numbered
 from tests.support import needs
 from tests.support import record_batches as b
@@ -87,9 +87,12 @@ def test_interleaved_transactions_keep_only_committed_records(seed):
 
 @pytest.mark.parametrize("version", [*range(4, 12), 13])
 def test_each_fetch_version_matches_kafka_python(version):
-    wanted = Wanted("t", str(UUID(int=5)), np.array([3, 1]), np.array([7, -1]), 900)
-    request = Request(version, [wanted], 5000, {"client_id": "me", "client_rack": "a"})
-    request.offsets[0][:] = [2**40, 0]
+    wanted = fetch_protocol.FetchTopic(
+        "t", str(UUID(int=5)), np.array([3, 1]), np.array([7, -1]), 900
+    )
+    request = fetch_protocol.FetchRequest(
+        version, [wanted], 5000, {"client_id": "me", "client_rack": "a"}
+    )
     kind = FetchRequest.FetchTopic.FetchPartition
     entries = [
         kind(partition=p, current_leader_epoch=epoch, fetch_offset=at, partition_max_bytes=900)
@@ -105,7 +108,7 @@ def test_each_fetch_version_matches_kafka_python(version):
         rack_id="a",
     )
     stock.with_header(correlation_id=9, client_id="me")
-    assert request.encode(9, 25) == stock.encode(header=True, framed=True)
+    assert request.encode(9, [[2**40, 0]], 25) == stock.encode(header=True, framed=True)
     assert values(read(b.batch(0, [b"a", None]), 2, version=version)[0]) == [b"a", None]
 
 
@@ -133,6 +136,20 @@ def test_a_batch_written_during_the_fetch_is_left_for_the_next():
 def test_headers_are_skipped_unread():
     data = b.batch(0, [b"a", b"b"], headers=[("QQ", b"v")]).replace(b"QQ", b"\xff\xfe")
     assert values(read(b.sealed(data), 2)[0]) == [b"a", b"b"]
+
+
+def test_a_schema_id_header_is_put_before_the_value():
+    name = "__value_schema_id"
+    headers = [
+        ("trace", b"x" * 200),
+        (name, b"old"),
+        ("null", None),
+        (name, b"ID"),
+        (name[1:], b"y"),
+    ]
+    log = b.batch(0, [b"a", None, b""], headers=headers) + b.batch(3, [b"b"], headers=headers[:1])
+    assert values(read(log, 4)[0]) == [b"IDa", None, b"ID", b"b"]
+    assert values(read(log, 4, parts=RecordParts())[0]) == [b"a", None, b"", b"b"]
 
 
 def test_one_crc_call_checks_a_whole_response(monkeypatch):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kafka.watching import Detector, numbered
+from tests.kafka.watching import Watch, numbered
 from tests.support.record_batches import batch
 from tests.support.scripted_broker import FETCH
 
@@ -17,7 +17,7 @@ def test_a_corrupt_batch_is_skipped_and_its_neighbours_count(scripted, place, sa
     data = bytearray(log.batches[1][1])
     data[place] ^= 0x40
     log.batches[1] = 20, bytes(data)
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect(numbered(0, 10) + numbered(20, 60))
         assert {gap[:2] for gap in watch.gaps} == {(0, "corrupt_batch")}
         assert (sum(gap[2] for gap in watch.gaps), said("a batch is corrupt")) == (10, 1)
@@ -37,7 +37,7 @@ def test_damage_on_the_way_is_fetched_again(scripted, damage):
     scripted.edit = lambda key, data: (
         damage(data) if key == FETCH and scripted.requests[FETCH] <= 2 else data
     )
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect(numbered(0, 10))
         assert not watch.gaps
 
@@ -47,7 +47,7 @@ def test_a_batch_that_expands_past_the_limit(scripted):
     log.append([b"before"])
     log.append([bytes(2**20)] * 33, codec="zstd")
     log.append([b"after"])
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect([b"before", b"after"])
         assert watch.gaps == [(0, "batch_too_large", 33)]
 
@@ -55,6 +55,6 @@ def test_a_batch_that_expands_past_the_limit(scripted):
 def test_compacted_offsets_are_no_gap(scripted):
     [log] = scripted.create_topic("t")
     log.batches = [(10, batch(0, [b"a", None], deltas=[3, 9])), (41, batch(40, [b"b"]))]
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect([b"a", None, b"b"])
         assert ([row[1] for row in watch.rows], watch.gaps) == ([3, 9, 40], [])

@@ -13,7 +13,7 @@ from kafka.errors import KafkaError
 
 from monitor.kafka import reader
 from monitor.kafka.client import Consumer
-from tests.kafka.watching import Detector, numbered
+from tests.kafka.watching import Watch, numbered
 from tests.support.brokers import PATIENCE, Mock, free_port
 from tests.support.scripted_broker import FETCH, METADATA
 
@@ -28,9 +28,9 @@ def test_down_at_the_start_and_again_later(mock, said, caplog):
     mock.create_topic("t", 2)
     mock.send("t", numbered(0, 10))
     mock.down()
-    with Detector(mock) as watch:
+    with Watch(mock) as watch:
         assert not watch.problem("refuses connections").up
-        watch.surveys(3)
+        watch.refreshes(3)
         assert said("refuses connections") == 1
         mock.up()
         watch.expect(numbered(0, 10))
@@ -47,7 +47,7 @@ def test_down_at_the_start_and_again_later(mock, said, caplog):
 def test_a_broker_restart(noida):
     noida.create_topic("t", 2)
     noida.send("t", numbered(0, 10))
-    with Detector(noida) as watch:
+    with Watch(noida) as watch:
         watch.expect(numbered(0, 10))
         noida.stop()
         watch.until(lambda: not watch.status.up)
@@ -75,7 +75,7 @@ def test_connections_cut_at_random_under_load(scripted):
         return data
 
     scripted.edit = grow_and_cut
-    with Detector(scripted, client={"max_partition_fetch_bytes": "2000"}) as watch:
+    with Watch(scripted, client={"max_partition_fetch_bytes": "2000"}) as watch:
         watch.until(lambda: len(sent) >= 3000)
         with scripted.lock:
             total = len(sent)
@@ -89,12 +89,12 @@ def test_outages_leak_no_thread_or_descriptor(mock):
     gc.disable()  # closing must not be left to the collector
     try:
         before = resources()
-        with Detector(mock) as watch:
+        with Watch(mock) as watch:
             for _ in range(4):
                 watch.expect([])
                 mock.down()
                 watch.problem("refuses connections")
-                watch.surveys(2)
+                watch.refreshes(2)
                 assert resources()[1] <= before[1] + 6
                 mock.up()
             watch.expect([])
@@ -117,7 +117,7 @@ def test_one_dead_bootstrap_address_does_no_harm(mock):
     mock.create_topic("t")
     mock.send("t", [b"x"])
     both = SimpleNamespace(address=f"127.0.0.1:{free_port()},{mock.address}", client={})
-    with Detector(both) as watch:
+    with Watch(both) as watch:
         watch.expect([b"x"])
 
 
@@ -132,17 +132,17 @@ def test_a_stuck_name_lookup_blocks_neither_poll_nor_close(monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
     monkeypatch.setattr(reader, "SILENCE", 0.2)
     nowhere = SimpleNamespace(address="kafka.invalid:9092", client={})
-    with Detector(nowhere) as watch:
+    with Watch(nowhere) as watch:
         assert not watch.problem("no broker has answered").up
     assert not returned.is_set()
     release.set()
-    with Detector(nowhere) as watch:
+    with Watch(nowhere) as watch:
         watch.problem("the host name does not resolve")
 
 
 def test_a_broker_that_hangs_is_given_up_and_tried_again(scripted):
     [log] = scripted.create_topic("t")
-    with Detector(scripted, client={"request_timeout_ms": "300"}) as watch:
+    with Watch(scripted, client={"request_timeout_ms": "300"}) as watch:
         watch.expect([])
         scripted.edit = lambda key, data: None
         log.append(numbered(0, 5))
@@ -154,14 +154,14 @@ def test_a_broker_that_hangs_is_given_up_and_tried_again(scripted):
 def test_a_wrong_advertised_address_is_named(mock):
     mock.create_topic("t")
     mock.advertise("127.0.0.1", free_port())
-    with Detector(mock) as watch:
+    with Watch(mock) as watch:
         assert not watch.problem("the address that broker 1 advertises").up
 
 
 def test_leaders_move_and_fail_over():
     with Mock(3) as broker:
         broker.create_topic("t", 3)
-        with Detector(broker) as watch:
+        with Watch(broker) as watch:
             for turn in range(3):
                 broker.send("t", numbered(30 * turn, 30 * turn + 30), batch_num_messages=2)
                 watch.until(lambda: len(watch.rows) > 30 * turn)  # noqa: B023
@@ -183,7 +183,7 @@ def test_a_partition_without_a_leader_holds_up_no_other(scripted):
     lost.append([b"late"])
     other.append([b"early"])
     lost.leader = -1
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.until(lambda: watch.rows)
         assert watch.problem("partition 0 has no leader").up
         assert not (watch.reader.caught_up("t") or watch.reader.started())
@@ -195,7 +195,7 @@ def test_a_topic_that_may_not_be_described(mock):
     mock.create_topic("t")
     mock.send("t", [b"x"])
     mock.fail_topic("t", 29)
-    with Detector(mock) as watch:
+    with Watch(mock) as watch:
         assert watch.problem("not authorized to read topic t").missing == {"t"}
         mock.fail_topic("t", 0)
         watch.expect([b"x"])
@@ -206,9 +206,9 @@ def test_a_refused_fetch_is_reported_and_not_hammered(scripted, code, words):
     [log] = scripted.create_topic("t")
     log.append([b"x"])
     log.error = code
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         assert watch.problem(words).lag == {"t": {0: 1}}
-        watch.surveys(3)
+        watch.refreshes(3)
         assert scripted.requests[FETCH] <= scripted.requests[METADATA]
         log.error = 0
         watch.expect([b"x"])
@@ -225,7 +225,7 @@ def test_a_quota_is_waited_out(scripted):
         return data
 
     scripted.edit = note
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect([b"x"])
     assert times[1] - times[0] >= 0.3
 
@@ -235,9 +235,9 @@ def test_reading_does_not_need_the_group(mock, said, request_, code):
     mock.create_topic("t")
     mock.send("t", numbered(0, 5))
     mock.fail_requests(request_, [code] * 5000)
-    with Detector(mock) as watch:
+    with Watch(mock) as watch:
         watch.expect(numbered(0, 5))
-        watch.reader.mirror(watch.positions)
+        watch.reader.commit_offsets(watch.positions)
         watch.until(lambda: said("cannot commit to group scorewatch"))
         mock.send("t", numbered(5, 9))
         watch.expect(numbered(0, 9))

@@ -10,12 +10,12 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from monitor.config.schema import KafkaSettings
 from monitor.errors import RunError
-from monitor.kafka import batches, fetcher
+from monitor.kafka import batches, broker_fetcher
 from monitor.kafka.client import Consumer
 from monitor.kafka.options import client_options
 from monitor.kafka.reader import Position
 from monitor.kafka.recent import recent
-from tests.kafka.watching import Detector, numbered
+from tests.kafka.watching import Watch, numbered
 from tests.support.brokers import PATIENCE, Mock
 from tests.support.record_batches import CODECS, T0, rows
 from tests.support.scripted_broker import FETCH, Scripted
@@ -32,7 +32,7 @@ def test_agrees_with_stock_poll(kind, request):
         times = [time.time() * 1000 - rng.randrange(10**6) for _ in values]
         broker.send(topic, values, keys=keys, times_ms=times, compression_type=codec)
         sent += values
-    with Detector(broker, [topic]) as watch:
+    with Watch(broker, [topic]) as watch:
         watch.expect(sent)
         assert watch.reader.started()
         assert watch.status.ends[topic] == watch.positions[topic].offsets
@@ -67,7 +67,7 @@ def test_only_committed_records_count_and_lag_reaches_zero(full):
 
     write(numbered(0, 5)).commit_transaction(PATIENCE)
     producer = write([b"aborted"] * 5)
-    with Detector(full, [topic]) as watch:
+    with Watch(full, [topic]) as watch:
         watch.expect(numbered(0, 5))  # an open transaction is no backlog
         producer.abort_transaction(PATIENCE)
         watch.until(lambda: watch.positions[topic].offsets == {0: 12})
@@ -80,7 +80,7 @@ def test_a_saved_position_inside_a_batch_and_a_partition_added_since(mock):
     mock.create_topic("t", 2)
     mock.send("t", numbered(0, 10), 0)
     mock.send("t", numbered(10, 20), 1)
-    with Detector(mock, saved={"t": Position(None, {0: 7})}, start="latest") as watch:
+    with Watch(mock, saved={"t": Position(None, {0: 7})}, start="latest") as watch:
         watch.expect(numbered(7, 20))
         assert watch.positions["t"].topic_id and not watch.gaps
 
@@ -88,7 +88,7 @@ def test_a_saved_position_inside_a_batch_and_a_partition_added_since(mock):
 def test_latest_reports_its_first_position_and_reads_later_topics_whole(mock):
     mock.create_topic("t", 2)
     mock.send("t", numbered(0, 10))
-    with Detector(mock, ["t", "later"], start="latest") as watch:
+    with Watch(mock, ["t", "later"], start="latest") as watch:
         watch.until(lambda: "t" in watch.positions)
         assert (watch.positions["t"].offsets, watch.rounds) == ({0: 5, 1: 5}, [0])
         assert not watch.reader.started()
@@ -110,7 +110,7 @@ def test_byte_limits_starve_no_topic_or_partition(versions):
                 log.append(numbered(len(sent), len(sent) + count, 100))
                 sent += numbered(len(sent), len(sent) + count, 100)
         limits = {"fetch_max_bytes": "15000", "max_partition_fetch_bytes": "3000"}
-        with Detector(broker, ["t", "u"], client=limits) as watch:
+        with Watch(broker, ["t", "u"], client=limits) as watch:
             watch.expect(sent)
             assert not watch.gaps
 
@@ -121,7 +121,7 @@ def test_many_topics_in_one_fetch(mock):
         mock.create_topic(topic)
     for topic in topics[::43]:
         mock.send(topic, [topic])
-    with Detector(mock, topics) as watch:
+    with Watch(mock, topics) as watch:
         watch.expect([topic.encode() for topic in topics[::43]])
 
 
@@ -130,7 +130,7 @@ def test_a_backlog_comes_in_bounded_rounds(scripted, monkeypatch):
     for number, log in enumerate(scripted.create_topic("t", 4)):
         for start in range(number * 2000, (number + 1) * 2000, 100):
             log.append(numbered(start, start + 100), codec="lz4" if number % 2 else "none")
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect(numbered(0, 8000))
         assert max(watch.rounds) <= 1000
 
@@ -141,7 +141,7 @@ def test_held_partitions_wait_and_lose_nothing(scripted, monkeypatch):
     for number, log in enumerate(scripted.create_topic("t", 3)):
         for start in range(number * 1000, (number + 1) * 1000, 10):
             log.append(numbered(start, start + 10))
-    with Detector(scripted, client={"max_partition_fetch_bytes": "900"}) as watch:
+    with Watch(scripted, client={"max_partition_fetch_bytes": "900"}) as watch:
         watch.reader.hold("t", {0, 1})
         watch.until(lambda: len(watch.rows) == 1000)
         assert watch.reader.behind("t") == {0, 1}
@@ -161,14 +161,14 @@ def test_held_partitions_wait_and_lose_nothing(scripted, monkeypatch):
 
 
 def test_a_live_trickle_is_fetched_at_a_steady_pace(scripted, monkeypatch):
-    monkeypatch.setattr(fetcher, "LIVE_PACE", 0.1)
+    monkeypatch.setattr(broker_fetcher, "LIVE_PACE", 0.1)
     [log] = scripted.create_topic("t")
     scripted.edit = lambda key, data: (key == FETCH and log.append([b"x"])) or data
     began = time.monotonic()
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.until(lambda: len(watch.rows) >= 5 and watch.reader.caught_up("t"))
-    surveys = scripted.requests[3]  # each can reveal a backlog
-    assert scripted.requests[FETCH] <= (time.monotonic() - began) / 0.1 + surveys + 3
+    refreshes = scripted.requests[3]  # each can reveal a backlog
+    assert scripted.requests[FETCH] <= (time.monotonic() - began) / 0.1 + refreshes + 3
 
 
 def test_a_rack_reads_from_the_replica_that_the_leader_names():
@@ -177,7 +177,7 @@ def test_a_rack_reads_from_the_replica_that_the_leader_names():
         broker.set_leader("t", 0, 1)
         broker.set_follower("t", 0, 2)
         broker.send("t", numbered(0, 10))
-        with Detector(broker, client={"client_rack": "b"}) as watch:
+        with Watch(broker, client={"client_rack": "b"}) as watch:
             watch.expect(numbered(0, 10))
             broker.set_follower("t", 0, -1)
             broker.down(2)
@@ -188,9 +188,9 @@ def test_a_rack_reads_from_the_replica_that_the_leader_names():
 def test_positions_are_mirrored_to_the_group(mock):
     mock.create_topic("t", 2)
     mock.send("t", numbered(0, 9))
-    with Detector(mock, group="lag") as watch:
+    with Watch(mock, group="lag") as watch:
         watch.expect(numbered(0, 9))
-        watch.reader.mirror(watch.positions)
+        watch.reader.commit_offsets(watch.positions)
         watch.until(lambda: mock.committed("lag", "t", 2) == {0: 5, 1: 4})
 
 
@@ -232,7 +232,7 @@ def test_only_assigned_partitions_are_read_and_the_rest_is_watched(scripted):
     mine.append(numbered(0, 5))
     other.append(numbered(100, 105))
     scripted.create_topic("u")[0].append([b"unread"])
-    with Detector(scripted, topics=("t", "u")) as watch:
+    with Watch(scripted, topics=("t", "u")) as watch:
         watch.reader.assign({"t": frozenset({0})})
         watch.until(lambda: len(watch.rows) >= 5)
         with scripted.lock:
@@ -245,5 +245,5 @@ def test_only_assigned_partitions_are_read_and_the_rest_is_watched(scripted):
         assert (watch.reader.partitions("t"), watch.gaps) == (3, [(0, "recreated", 0)])
         watch.reader.assign({})
         logs[0].append([b"unread"])
-        watch.surveys(3)
+        watch.refreshes(3)
         assert [row[4] for row in watch.rows] == numbered(0, 8)

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from monitor.config.schema import OAuthSettings, Secret
 from monitor.kafka import oauth
-from tests.kafka.watching import Detector, numbered
+from tests.kafka.watching import Watch, numbered
 from tests.support.scripted_broker import PASSWORD, TOKEN, USER, Scripted
 
 VALUES = numbered(0, 300, 1000)  # many TLS records
@@ -81,7 +81,7 @@ def login(mechanism, protocol="SASL_PLAINTEXT"):
 
 
 def fails(broker, client, words, **kafka):
-    with Detector(broker, client=client, **kafka) as watch:
+    with Watch(broker, client=client, **kafka) as watch:
         status = watch.problem(words)
         assert not status.up and not watch.rows
         assert PASSWORD not in status.problem and TOKEN not in status.problem
@@ -89,13 +89,13 @@ def fails(broker, client, words, **kafka):
 
 def test_tls_and_its_mistakes(ca, trusting):
     with serving(tls=server_tls(ca)) as broker:
-        with Detector(broker, client=trusting) as watch:
+        with Watch(broker, client=trusting) as watch:
             watch.expect(VALUES)
         fails(broker, {"security_protocol": "SSL"}, "certificate that is not trusted")
         fails(broker, {}, "set security_protocol to SSL")
     with serving(tls=server_tls(ca, "other.example")) as broker:
         fails(broker, trusting, "certificate for another host name")
-        with Detector(broker, client=trusting | {"ssl_check_hostname": "false"}) as watch:
+        with Watch(broker, client=trusting | {"ssl_check_hostname": "false"}) as watch:
             watch.expect(VALUES)
     with serving() as broker:
         fails(broker, trusting, "the port may be a plaintext one")
@@ -131,7 +131,7 @@ def test_tls_through_a_proxy(ca, trusting):
     with serving(tls=server_tls(ca)) as broker, http_server(Tunnel) as proxy:
         proxy.target = broker.server_address
         client = trusting | {"proxy_url": f"http://127.0.0.1:{proxy.server_port}"}
-        with Detector(broker, client=client) as watch:
+        with Watch(broker, client=client) as watch:
             watch.expect(VALUES)
         assert proxy.seen == [broker.address] * len(broker.links)
 
@@ -141,7 +141,7 @@ def test_a_renewed_client_certificate_is_picked_up(ca, trusting, tmp_path):
     trustme.CA().issue_cert("client").private_key_and_cert_chain_pem.write_to_path(path)
     with serving(tls=server_tls(ca, mutual=True)) as broker:
         fails(broker, trusting, "client certificate")
-        with Detector(broker, client=trusting | {"ssl_certfile": str(path)}) as watch:
+        with Watch(broker, client=trusting | {"ssl_certfile": str(path)}) as watch:
             watch.problem("client certificate")
             ca.issue_cert("client").private_key_and_cert_chain_pem.write_to_path(path)
             watch.expect(VALUES)
@@ -151,7 +151,7 @@ def test_a_renewed_client_certificate_is_picked_up(ca, trusting, tmp_path):
 def test_a_refused_password_is_tried_again(ca, trusting, mechanism):
     with serving(tls=server_tls(ca), mechanism=mechanism) as broker:
         broker.password = "not yet changed"
-        with Detector(broker, client=trusting | login(mechanism, "SASL_SSL")) as watch:
+        with Watch(broker, client=trusting | login(mechanism, "SASL_SSL")) as watch:
             assert not watch.problem("check sasl_plain_username and sasl_plain_password").up
             broker.password = PASSWORD
             watch.expect(VALUES)
@@ -160,7 +160,7 @@ def test_a_refused_password_is_tried_again(ca, trusting, mechanism):
 def test_plain_against_an_independent_broker(noida):
     noida.create_topic("t")
     noida.send("t", VALUES)
-    with Detector(noida, client=login("PLAIN")) as watch:
+    with Watch(noida, client=login("PLAIN")) as watch:
         watch.expect(VALUES)
 
 
@@ -178,7 +178,7 @@ def test_a_token_file_is_read_again_before_each_session_ends(tmp_path):
     settings = OAuthSettings(token_file=str(path), extensions={"logicalCluster": "c1"})
     with serving(mechanism="OAUTHBEARER") as broker:
         broker.session_ms = 1000
-        with Detector(broker, client=login("OAUTHBEARER"), oauth=settings) as watch:
+        with Watch(broker, client=login("OAUTHBEARER"), oauth=settings) as watch:
             watch.expect(VALUES)
             broker.token = "renewed"
             path.write_text("renewed")
@@ -213,7 +213,7 @@ def test_the_client_credentials_grant(monkeypatch):
         settings = OAuthSettings(
             token_url=url, client_id=USER, client_secret=Secret(PASSWORD), scope="read"
         )
-        with Detector(b, client=login("OAUTHBEARER"), oauth=settings) as watch:
+        with Watch(b, client=login("OAUTHBEARER"), oauth=settings) as watch:
             watch.problem("kafka.oauth.token_url answered 401")
             server.status = 302  # the secret must not follow
             watch.problem("answered 302")
@@ -253,7 +253,7 @@ def test_msk_iam_signs_with_the_environments_credentials(ca, trusting, monkeypat
         monkeypatch.setenv(name, value)
     client = trusting | login("AWS_MSK_IAM", "SASL_SSL")
     with serving(tls=server_tls(ca), mechanism="AWS_MSK_IAM") as broker:
-        with Detector(broker, client=client) as watch:
+        with Watch(broker, client=client) as watch:
             watch.expect(VALUES)
         sent = json.loads(broker.logins[0])
         assert sent["x-amz-credential"].endswith("/eu-west-1/kafka-cluster/aws4_request")

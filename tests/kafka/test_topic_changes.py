@@ -2,18 +2,18 @@
 
 import pytest
 
-from monitor.kafka import positions, reader
+from monitor.kafka import reader, topic_state
 from monitor.kafka.reader import Position
-from tests.kafka.watching import Detector, numbered
+from tests.kafka.watching import Watch, numbered
 from tests.support.scripted_broker import METADATA
 
 
 @pytest.mark.parametrize("kind", ["mock", "noida"])
 def test_a_topic_that_is_missing_then_made_deleted_and_made_again(kind, request, said):
     broker = request.getfixturevalue(kind)
-    with Detector(broker) as watch:
+    with Watch(broker) as watch:
         status = watch.problem("topic t does not exist")
-        watch.surveys(3)
+        watch.refreshes(3)
         assert (status.up, status.missing, said("does not exist")) == (True, {"t"}, 1)
         assert "t" not in broker.topics() and not watch.reader.started()
         broker.create_topic("t", 2)
@@ -21,8 +21,8 @@ def test_a_topic_that_is_missing_then_made_deleted_and_made_again(kind, request,
         watch.expect(numbered(0, 10))
         broker.delete_topic("t")
         watch.problem("topic t does not exist")
-        watch.reader.mirror(watch.positions)
-        watch.surveys(2)
+        watch.reader.commit_offsets(watch.positions)
+        watch.refreshes(2)
         assert "t" not in broker.topics()
         broker.create_topic("t", 1)
         broker.send("t", numbered(10, 40))
@@ -36,22 +36,22 @@ def test_a_topic_recreated_between_runs(kind, refill, request):
     broker = request.getfixturevalue(kind)
     broker.create_topic("t")
     broker.send("t", numbered(100, 110))
-    with Detector(broker) as first:
+    with Watch(broker) as first:
         first.expect(numbered(100, 110))
     broker.delete_topic("t")
     broker.create_topic("t")
     broker.send("t", numbered(0, refill))
-    with Detector(broker, saved=first.positions, start="latest") as watch:
+    with Watch(broker, saved=first.positions, start="latest") as watch:
         watch.expect(numbered(0, refill))
         assert watch.gaps == [(0, "recreated", 0)]
 
 
 def test_a_topic_recreated_and_refilled_between_two_fetches(mock, monkeypatch):
     monkeypatch.setattr(reader, "SURVEY_EVERY", 600)
-    monkeypatch.setattr(reader, "_SLOWEST_SURVEY", 600)
+    monkeypatch.setattr(reader, "_SLOWEST_REFRESH", 600)
     mock.create_topic("t")
     mock.send("t", numbered(0, 10))
-    with Detector(mock) as watch:
+    with Watch(mock) as watch:
         watch.expect(numbered(0, 10))
         mock.delete_topic("t")
         mock.create_topic("t")
@@ -63,7 +63,7 @@ def test_a_topic_recreated_and_refilled_between_two_fetches(mock, monkeypatch):
 def test_without_topic_ids_fewer_partitions_mean_a_new_topic(noida):
     noida.create_topic("t")
     noida.send("t", numbered(0, 10))
-    with Detector(noida, saved={"t": Position(None, {0: 4, 1: 4})}) as watch:
+    with Watch(noida, saved={"t": Position(None, {0: 4, 1: 4})}) as watch:
         watch.expect(numbered(0, 10))
         assert watch.gaps == [(0, "recreated", 0), (1, "recreated", 0)]
 
@@ -75,14 +75,14 @@ def test_without_topic_ids_a_brief_absence_counts_nothing_twice(
     scripted, monkeypatch, refill, stale_seconds
 ):
     """A broker that has just started may not know a topic yet."""
-    monkeypatch.setattr(positions, "_STALE_SECONDS", stale_seconds)
+    monkeypatch.setattr(topic_state, "_STALE_SECONDS", stale_seconds)
     scripted.versions[METADATA] = 9
     scripted.create_topic("t")[0].append(numbered(0, 10))
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect(numbered(0, 10))
         logs = scripted.topics.pop("t")
         watch.problem("topic t does not exist")
-        watch.surveys(3)
+        watch.refreshes(3)
         with scripted.lock:
             scripted.topics["t"] = scripted.create_topic("t") if refill else logs
             scripted.topics["t"][0].append(more := numbered(10, 10 + (refill or 5)))
@@ -92,7 +92,7 @@ def test_without_topic_ids_a_brief_absence_counts_nothing_twice(
 
 def test_a_topic_recreated_while_the_connection_was_lost(scripted):
     scripted.create_topic("t")[0].append(numbered(0, 5))
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect(numbered(0, 5))
         with scripted.lock:
             scripted.drop_connections()
@@ -102,7 +102,7 @@ def test_a_topic_recreated_while_the_connection_was_lost(scripted):
 
 def test_new_partitions_are_read_from_their_start(noida):
     noida.create_topic("t")
-    with Detector(noida, start="latest") as watch:
+    with Watch(noida, start="latest") as watch:
         watch.expect([])
         noida.grow_topic("t", 3)
         noida.send("t", numbered(0, 30))
@@ -116,10 +116,10 @@ def test_a_position_lost_to_retention(kind, request, said):
     broker.create_topic("t")
     broker.send("t", numbered(0, 50), batch_num_messages=10)
     broker.delete_records("t", 0, 35)
-    with Detector(broker, saved={"t": Position(None, {0: 12})}) as watch:
+    with Watch(broker, saved={"t": Position(None, {0: 12})}) as watch:
         watch.expect(numbered(35, 50))
         assert (watch.gaps, said("from offset 12 to 35")) == ([(0, "retention", 23)], 1)
-    with Detector(broker) as watch:
+    with Watch(broker) as watch:
         watch.expect(numbered(35, 50))
         assert not watch.gaps
 
@@ -129,7 +129,7 @@ def test_a_new_leader_that_lost_records(scripted, refill):
     [log] = scripted.create_topic("t")
     log.append(numbered(0, 10))
     log.append(numbered(10, 20))
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect(numbered(0, 20))
         with scripted.lock:
             log.elect(keep=10)
@@ -142,11 +142,11 @@ def test_a_leader_that_lost_records_while_the_daemon_was_stopped(scripted):
     [log] = scripted.create_topic("t")
     log.append(numbered(0, 10))
     log.append(numbered(10, 20))
-    with Detector(scripted) as watch:
+    with Watch(scripted) as watch:
         watch.expect(numbered(0, 20))
     log.elect(keep=10)
     log.append(numbered(20, 50))
-    with Detector(scripted, saved=watch.positions) as watch:
+    with Watch(scripted, saved=watch.positions) as watch:
         watch.expect(numbered(20, 50))
         assert watch.gaps == [(0, "truncated", 0)]
 
@@ -154,7 +154,7 @@ def test_a_leader_that_lost_records_while_the_daemon_was_stopped(scripted):
 def test_a_saved_position_past_the_end_counts_nothing_twice(scripted):
     [log] = scripted.create_topic("t")
     log.append(numbered(0, 10))
-    with Detector(scripted, saved={"t": Position(str(scripted.ids["t"]), {0: 25})}) as watch:
+    with Watch(scripted, saved={"t": Position(str(scripted.ids["t"]), {0: 25})}) as watch:
         watch.until(lambda: watch.gaps)
         log.append(numbered(10, 15))
         watch.expect(numbered(10, 15))

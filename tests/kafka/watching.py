@@ -4,7 +4,8 @@ import time
 from collections import Counter
 
 from monitor.config.schema import KafkaSettings
-from monitor.kafka.reader import Reader
+from monitor.decode.records import RecordParts
+from monitor.kafka.reader import TopicReader
 from tests.support.brokers import PATIENCE
 from tests.support.record_batches import rows
 
@@ -13,10 +14,12 @@ def numbered(start, stop, size=0):
     return [b"%d" % number + b" " * size for number in range(start, stop)]
 
 
-class Detector:
+class Watch:
     def __init__(self, broker, topics=("t",), saved=None, client=None, **kafka):
         settings = KafkaSettings(broker.address, client=broker.client | (client or {}), **kafka)
-        self.reader = Reader(settings, dict.fromkeys(topics, True), saved or {})
+        self.reader = TopicReader(
+            settings, dict.fromkeys(topics, RecordParts(keys=True)), saved or {}
+        )
         self.rows, self.gaps, self.positions, self.rounds = [], [], {}, []
 
     def __enter__(self):
@@ -43,10 +46,10 @@ class Detector:
         self.until(lambda: len(self.rows) >= len(values) and self.settled())
         assert Counter(row[4] for row in self.rows) == Counter(values)
 
-    def surveys(self, count):
-        """Poll while this many more surveys are made."""
+    def refreshes(self, count):
+        """Poll while this many more refreshes are made."""
         seen = set()
-        self.until(lambda: seen.add(self.reader._survey_began) or len(seen) > count + 1)
+        self.until(lambda: seen.add(self.reader._refresh_began) or len(seen) > count + 1)
 
     def settled(self):
         status = self.status

@@ -7,12 +7,15 @@ from crc32c import crc32c
 from kafka.protocol.consumer import FetchResponse
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
+from monitor.decode.records import RecordParts
 from monitor.kafka import kernels
-from monitor.kafka.batches import Output, Unpacker
-from monitor.kafka.fetch_protocol import Response
-from monitor.kafka.positions import Cursor, Position
+from monitor.kafka.batches import RecordBuffer, ResponseParser
+from monitor.kafka.fetch_protocol import FetchResponse as ReadResponse
+from monitor.kafka.positions import Position
+from monitor.kafka.topic_state import TopicState
 
 CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
+EVERY_PART = RecordParts(keys=True, schema_header=True)
 HEADER = 61
 T0 = 1_700_000_000_000
 
@@ -91,18 +94,18 @@ def rows(records):
     ]
 
 
-def unpack(data, offsets, version=11, keys=True, unpacker=None):
+def unpack(data, offsets, version=11, parts=EVERY_PART, parser=None):
     """Read a response: its rows, the offsets after it, and its refusals. None if malformed."""
-    cursor = Cursor("t", Output(keys), Position(None, offsets), None)
-    answer = Response(np.frombuffer(bytearray(data), np.uint8), version, 0)
-    unpacker = unpacker or Unpacker()
-    unpacker.begin(answer.data)
-    answer.next_topic()
-    asked = cursor.state[:, kernels.OFFSET].copy()
-    if unpacker.scan(answer.at, version, asked, cursor.state) < 0:
+    topic = TopicState("t", RecordBuffer(parts), Position(None, offsets), None)
+    answer = ReadResponse(np.frombuffer(bytearray(data), np.uint8), version, 0)
+    parser = parser or ResponseParser()
+    parser.begin(answer.data)
+    _, at = answer.topic_name(answer.topics_at)
+    asked = topic.state[:, kernels.OFFSET].copy()
+    if parser.scan(at, version, asked, topic.state) < 0:
         return None
     found, refused = [], []
-    for _ in unpacker.unpack(cursor.state, cursor.output, lambda *refusal: refused.append(refusal)):
-        found += rows(cursor.output.take())
-    found += rows(cursor.output.take())
-    return found, {p: int(cursor.state[p, kernels.OFFSET]) for p in offsets}, refused
+    for _ in parser.unpack(topic.state, topic.buffer, lambda *refusal: refused.append(refusal)):
+        found += rows(topic.buffer.take())
+    found += rows(topic.buffer.take())
+    return found, {p: int(topic.state[p, kernels.OFFSET]) for p in offsets}, refused
