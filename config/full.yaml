@@ -11,7 +11,7 @@ state_dir: state               # relative paths start at this file
 
 monitors:
   # {"model": "fraud", "output": {"score": 0.91}, "outcome": "fraud", "ts": "2026-03-01T12:00:00Z",
-  #  "user": {"country": "BR"}}
+  #  "user": {"id": "u-17", "country": "BR"}}
   - name: fraud
     topic: predictions
     where: {model: fraud}      # the topic carries several models
@@ -19,6 +19,7 @@ monitors:
       score: output.score
       label: outcome
       timestamp: ts            # left out: the Kafka record's time
+      entity: user.id          # one user's burst of events cannot raise an alert
     positive_label: fraud
     negative_label: legit      # left out: every other value is negative
     threshold: 0.8             # flagged when score >= threshold
@@ -30,7 +31,10 @@ monitors:
       id: march-retrain        # change it after a retrain, and reload
     alerts:
       metrics: [roc_auc, precision, recall]
-      min_drop: {roc_auc: 0.01}  # smaller drops never page
+      min_drop:
+        roc_auc: 0.01            # smaller drops never page
+        score_drift: 0.1         # a smaller KS distance raises no drift warning
+        flag_rate: 0.3           # nor does a change of under 30% of the baseline's flag rate
       floor: {recall: 0.6}       # a limit that holds whatever the baseline is
       false_alarm_every: 90d
       no_data_after: 1h

@@ -7,7 +7,8 @@ route:
   group_interval: 1m
   repeat_interval: 12h
   routes:
-    # Overall decay also calls the retraining webhook, and again each day that it lasts.
+    # Overall decay also calls the retraining webhook, and again each day that it lasts. A drop that
+    # the traffic explains is ScorewatchExplainedDrop, a warning, which only goes to the team.
     - matchers: [alertname="ScorewatchModelDecay"]
       receiver: retrain
       repeat_interval: 24h

@@ -59,6 +59,26 @@ groups:
             {{- end }}.
           runbook_url: docs/runbook.md#scorewatchsegmentdecay
 
+      - alert: ScorewatchExplainedDrop
+        expr: |
+          max without (instance, pod) (last_over_time(scorewatch_explained_drop_firing[15m])) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }}: {{ $labels.metric }} has dropped because the traffic changed"
+          description: >-
+            {{ if eq $labels.cause "mix" }}The mix of segments{{ else }}The share of positives{{ end }}
+            explains the drop. The model itself is no worse, so it needs no retraining.
+          runbook_url: docs/runbook.md#scorewatchexplaineddrop
+
+      - alert: ScorewatchSegmentExplainedDrop
+        expr: max without (instance, pod) (scorewatch_segment_explained_drop_firing) == 1
+        keep_firing_for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }}: {{ $labels.metric }} has dropped in a segment whose traffic changed"
+          description: The segment's share of positives explains the drop. The model itself is no worse.
+          runbook_url: docs/runbook.md#scorewatchsegmentexplaineddrop
+
       - alert: ScorewatchNewSegmentWorse
         expr: max without (instance, pod) (scorewatch_segment_below_overall) == 1
         for: 5m
@@ -131,6 +151,16 @@ groups:
           summary: "{{ $labels.monitor }}: no baseline after a day"
           description: Alerts against the baseline are not armed, so decay would go unseen.
           runbook_url: docs/runbook.md#scorewatchbaselinenotready
+
+      - alert: ScorewatchBaselineRefused
+        expr: max without (instance, pod) (scorewatch_baseline_refused) == 1
+        for: 10m
+        keep_firing_for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }}: the baseline is too poor to arm ({{ $labels.reason }})"
+          description: The model looks broken from the start, and decay cannot page until it has a baseline.
+          runbook_url: docs/runbook.md#scorewatchbaselinerefused
 
       - alert: ScorewatchSetupProblem
         expr: |

@@ -7,7 +7,7 @@ from monitor.config.schema import Config
 from monitor.errors import InputError, unknown
 from monitor.normal_forms import label_text
 from monitor.settings import MAX_COUNT_WINDOW, MonitorSettings
-from monitor.stats.metrics import ALERTABLE, METRICS
+from monitor.stats.metrics import ALERTABLE, DRIFT_SIGNALS, METRICS
 
 MAX_WINDOWS = 16
 MAX_HELD_EVENTS = 200_000_000  # in one monitor's count windows, over all its segments
@@ -113,10 +113,11 @@ def _alert_problems(monitor: MonitorSettings) -> Iterator[ConfigProblem]:
     baseline = monitor.baseline
     yield from _unknown_metrics("alerts.metrics", alerts.metrics, ALERTABLE)
     yield from _unknown_metrics("alerts.floor", alerts.floor, ALERTABLE)
-    yield from _unknown_metrics("alerts.min_drop", alerts.min_drop, ALERTABLE)
+    tunable = list(dict.fromkeys([*ALERTABLE, *DRIFT_SIGNALS]))
+    yield from _unknown_metrics("alerts.min_drop", alerts.min_drop, tunable)
     yield from _unknown_metrics("baseline.values", baseline.values, list(METRICS))
     for name in alerts.min_drop:
-        if name not in monitor.alert_metrics:
+        if name not in monitor.alert_metrics and name not in DRIFT_SIGNALS:
             yield "alerts.min_drop", f"{name!r} has no alert: add it to alerts.metrics"
     for name in alerts.floor:
         if not METRICS[name].better:

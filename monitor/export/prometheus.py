@@ -10,11 +10,12 @@ from prometheus_client.registry import Collector
 from monitor.core.report import STATES, Report
 from monitor.core.series import SeriesReport
 from monitor.events import SECOND
+from monitor.export.alert_metrics import add_alerts, add_baseline, add_segment_alerts
 from monitor.export.families import Families, LabelSet
 from monitor.export.join_metrics import add_estimates, add_join
 from monitor.export.status import MonitorStatus, Status
 from monitor.stats.drift import DISTANCES
-from monitor.stats.metrics import DRIFT_SIGNALS, METRICS, Metric
+from monitor.stats.metrics import METRICS, Metric
 from monitor.stats.sums import OUTCOMES
 
 # Exported at zero from the start, so that `rate` sees the first rejection.
@@ -102,8 +103,8 @@ def _monitor(out: Families, status: MonitorStatus) -> None:
     for window in report.overall.windows:
         for name, value in report.drift(window).items():
             out.gauge(name, DISTANCES[name][1], {**own, "window": window}, value)
-    _baseline(out, report, own)
-    _alerts(out, report, own)
+    add_baseline(out, report, own)
+    add_alerts(out, report, own)
     _comparisons(out, report, own)
     add_estimates(out, report, own)
     if report.labels:
@@ -146,36 +147,6 @@ def _confusion(
     out.gauges(f"{prefix}confusion_events", "Labelled events, or their weight.", samples)
 
 
-def _baseline(out: Families, report: Report, own: LabelSet) -> None:
-    learning = report.learning
-    help = "How far the baseline is toward arming alerts, from 0 to 1."
-    out.gauge("baseline_progress_ratio", help, own, learning.progress)
-    out.gauge("baseline_events", "Labelled events in the baseline.", own, learning.events)
-    out.gauge("baseline_final", "1 once the baseline has stopped growing.", own, learning.is_final)
-    drops = (({**own, "metric": name}, drop) for name, drop in learning.detectable.items())
-    out.gauges("baseline_detectable_drop", "The smallest drop that the baseline can show.", drops)
-    worse = {shortfall.metric for shortfall in report.worse_than_previous}
-    samples = (({**own, "metric": name}, name in worse) for name in report.settings.alert_metrics)
-    out.gauges("baseline_worse", "1 if the baseline is worse than the one it replaced.", samples)
-
-
-def _alerts(out: Families, report: Report, own: LabelSet) -> None:
-    firing = {alert.key for alert in report.firing}
-    alerts = {name: (False, name, ()) in firing for name in report.settings.alert_metrics}
-    samples = (({**own, "metric": n}, on) for n, on in (alerts | dict(report.silences)).items())
-    out.gauges("alert_firing", "1 while a metric is significantly worse, or has no data.", samples)
-    samples = (({**own, "metric": name}, (True, name, ()) in firing) for name in DRIFT_SIGNALS)
-    out.gauges("drift_firing", "1 while a signal that needs no labels has moved.", samples)
-    for alert in report.firing:
-        if not alert.segment and not alert.is_drift:
-            labels = {**own, "metric": alert.metric}
-            out.gauge("alert_value", "The metric over the span that fired.", labels, alert.value)
-            help = "The baseline or floor that it fired against."
-            out.gauge("alert_limit", help, labels, alert.baseline)
-            help = "Event time at which that span began."
-            out.gauge("alert_since_timestamp_seconds", help, labels, alert.since / SECOND)
-
-
 def _comparisons(out: Families, report: Report, own: LabelSet) -> None:
     for comparison in report.comparisons:
         labels = {**own, "window": comparison.window, "challenger": comparison.challenger}
@@ -201,14 +172,4 @@ def _segments(out: Families, report: Report, group: SeriesReport, own: LabelSet)
         with_interval = settings.segment_intervals and METRICS[name].has_interval
         _metric(out, "segment_", METRICS[name], group, series, with_interval)
     _confusion(out, "segment_", group, series)
-    firing = {alert.key for alert in report.firing}
-    metrics = settings.alert_metrics
-    samples = (
-        ({**labels[key], "metric": name}, (False, name, key) in firing)
-        for key in labels
-        for name in metrics
-    )
-    out.gauges("segment_alert_firing", "1 while a metric is significantly worse.", samples)
-    below = (({**labels[s.segment], "metric": s.metric}, 1) for s in report.worse_than_overall)
-    help = "1 while a new segment that is still learning is worse than the overall baseline."
-    out.gauges("segment_below_overall", help, below)
+    add_segment_alerts(out, report, labels)

@@ -3,6 +3,7 @@
 Times are Unix seconds. An undefined value stays NaN here, and msgspec writes it as null.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -34,6 +35,8 @@ def difference(found: "Difference") -> Document:
         "challenger": found.challenger,
         "difference": found.value,
         "interval": _interval(*found.interval),
+        "too_few": found.too_few,
+        "evidence": [round(n) if math.isfinite(n) else None for n in found.evidence],
     }
 
 
@@ -41,10 +44,13 @@ def alert(found: "Alert", segment_by: Sequence[str]) -> Document:
     return {
         "metric": found.metric,
         "segment": segment(found.segment, segment_by),
+        "pages": found.pages,
+        "cause": found.cause,
         "against": found.against,
         "value": found.value,
         "interval": found.interval,
         "baseline": float(found.baseline),
+        "expected": found.expected,
         "since": seconds(found.since),
         "fired_at": seconds(found.fired_at),
         "resolved_at": seconds(found.resolved_at),

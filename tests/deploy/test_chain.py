@@ -130,5 +130,9 @@ def check_rules(monitoring):
     for group in monitoring.get("rules")["groups"]:
         assert {rule["health"] for rule in group["rules"]} == {"ok"}, group
     named = set(re.findall(r"scorewatch_\w+", json.dumps(alert_rules())))
-    only_with_their_fault = {"scorewatch_kafka_gaps_total", "scorewatch_segment_below_overall"}
+    only_with_their_fault = {
+        "scorewatch_kafka_gaps_total",
+        "scorewatch_segment_below_overall",
+        "scorewatch_segment_explained_drop_firing",
+    }
     assert named - set(monitoring.get("label/__name__/values")) == only_with_their_fault

@@ -143,6 +143,8 @@ def test_alertmanager_accepts_its_config():
         ("ModelDecay", "critical", "retrain,pager"),
         ("SegmentDecay", "critical", "pager"),
         ("NoData", "critical", "pager"),
+        ("ExplainedDrop", "warning", "team"),
+        ("SegmentExplainedDrop", "warning", "team"),
         ("ScoreDrift", "warning", "team"),
     ],
 )

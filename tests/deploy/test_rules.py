@@ -113,6 +113,35 @@ CASES = {
         {BRAZIL: range(24)},
         minutes=(0, 10, 23, 25, MINUTES),
     ),
+    **{
+        f"a drop that {cause} explains only warns": Case(
+            "ExplainedDrop",
+            {
+                f'explained_drop_firing{{{AUC},cause="{cause}"}}': ON,
+                f"alert_firing{{{AUC}}}": "0x80",
+            },
+            {f'{AUC},cause="{cause}"': range(10, 20)},
+            {
+                "summary": "m: roc_auc has dropped because the traffic changed",
+                "description": f"{words} explains the drop. The model itself is no worse, so it "
+                "needs no retraining.",
+            },
+        )
+        for cause, words in [
+            ("prevalence", "The share of positives"),
+            ("mix", "The mix of segments"),
+        ]
+    },
+    "an explained drop in a segment": Case(
+        "SegmentExplainedDrop",
+        {f"segment_explained_drop_firing{{{BRAZIL}}}": "_x10 1x9 stale"},
+        {BRAZIL: range(10, 35)},
+    ),
+    "a baseline at chance level": Case(
+        "BaselineRefused",
+        {f'baseline_refused{{{M},reason="chance"}}': BLIP_THEN_ON},
+        {f'{M},reason="chance"': range(20, 45)},
+    ),
     "a new segment is worse": Case(
         "NewSegmentWorse",
         {f"segment_below_overall{{{BRAZIL}}}": "1x1 stale _x7 1x19 stale"},

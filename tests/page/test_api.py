@@ -72,7 +72,12 @@ def test_a_tiny_segment_does_not_rank_as_the_worst():
         table = strict_json(f"{server.url}/api/segments?metric=recall")
     recall, names = table["metrics"]["recall"], [name for [name] in table["segments"]]
     assert names[np.argmin(recall["value"])] == "tiny"
-    assert names[np.argmax(recall["shortfall"])] == "bad"
+    assert names[np.nanargmax(np.array(recall["shortfall"], float))] == "bad"
+    assert dict(zip(names, recall["too_few"], strict=True)) == {
+        "good": False,
+        "bad": False,
+        "tiny": True,
+    }
 
 
 @pytest.mark.parametrize("name", ["monitor", "window", "segment", "metric"])

@@ -58,7 +58,8 @@ def test_a_replay(browser, tmp_path):
     files.write_replay(path, "old.csv", status.report, status.timeline, model.alerts.values())
 
     browser.open(path.as_uri())
-    browser.sees(f"{len(model.alerts)} alerts in 160,000 events")
+    pages = sum(alert.pages for alert in model.alerts.values())
+    browser.sees(f"{pages} alerts and {len(model.alerts) - pages} warning")
     browser.click(f"ROC AUC for country = {MARKUP[0]}", "#details")
     browser.sees(MARKUP[0], "#subject")
     layers = browser.chart("history")

@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+from msgspec.structs import asdict
 
 from monitor.alerts.alert import Alert, Shortfall
 from monitor.alerts.arrays import GATHERING
+from monitor.alerts.baseline_status import REFUSALS
 from monitor.core.history import Timeline, Trace, judged_until, predicted_until
 from monitor.core.report import LabelReport, Report
 from monitor.core.series import SeriesReport
-from monitor.events import SECOND, Floats
+from monitor.events import SECOND, Floats, Ints
 from monitor.export import shapes
 from monitor.export.page.figures import (
     CHARTED,
+    DIGITS,
     NO_BINS,
     columns,
     curves,
@@ -25,7 +28,7 @@ from monitor.export.shapes import Document, seconds
 from monitor.export.status import Status
 from monitor.segments.slots import Segment
 from monitor.stats.comparison import Comparison
-from monitor.stats.metrics import DRIFT_SIGNALS, METRICS, SCORE_DRIFT
+from monitor.stats.metrics import DRIFT_SIGNALS, METRICS, SCORE_DRIFT, Metric
 from monitor.stats.sums import COUNT, KS
 
 LISTED_ALERTS = 100  # in each list of the status; every segment may fire at once
@@ -63,9 +66,8 @@ def monitor_document(
     report: Report, problems: Mapping[str, str | None], past: Sequence[Alert]
 ) -> Document:
     settings = report.settings
-    learning = report.learning
     by = report.settings.segment_by
-    firing = sorted(report.firing, key=lambda a: (bool(a.segment), a.is_drift, a.fired_at))
+    firing = sorted(report.firing, key=lambda a: (bool(a.segment), not a.pages, a.fired_at))
     # Many segments' alerts must not crowd out the monitor's own.
     ended = sorted(past, key=lambda a: (bool(a.segment), -a.fired_at))[:LISTED_ALERTS]
     return {
@@ -86,18 +88,12 @@ def monitor_document(
         "rejected": dict(report.rejected),
         # A list, since JavaScript reorders keys that look like numbers.
         "windows": [_window(report, window) for window in report.overall.windows],
-        "baseline": {
-            "metrics": _baselines(report, ()),
-            "progress": learning.progress,
-            "final": learning.is_final,
-            "events": learning.events,
-            "positives": learning.positives,
-            "negatives": learning.negatives,
-            "detectable_drop": {name: float(d) for name, d in learning.detectable.items()},
-        },
-        "alert_count": sum(not alert.is_drift for alert in firing),
+        "baseline": _baseline_status(report),
+        "alert_count": sum(alert.pages for alert in firing),
+        "warning_count": sum(not alert.pages for alert in firing),
         "alerts": [_alert(alert, by) for alert in firing[:LISTED_ALERTS]],
         "past_alert_count": len(past),
+        "past_warning_count": sum(not alert.pages for alert in past),
         "past_alerts": [_alert(a, by) for a in sorted(ended, key=lambda a: -a.fired_at)],
         "silences": [name for name, is_on in report.silences.items() if is_on],
         "problems": {cause: text for cause, text in problems.items() if text},
@@ -143,9 +139,13 @@ def segments_document(report: Report, window: str, names: Iterable[str] = METRIC
     overall = report.overall.windows[window].sums[0]
     baselines = {metric.name: group.baseline_values(metric)[slots] for metric in metrics}
     now = {metric.name: float(metric.values(overall)) for metric in metrics}
-    firing = {alert.segment for alert in report.firing}
+    paging = {alert.segment for alert in report.firing if alert.pages}
+    warning = {alert.segment for alert in report.firing if not alert.pages}
     table = segment_table(report.slots, sums, baselines, now)
-    return table | {"firing": [segment in firing for segment in report.slots]}
+    return table | {
+        "firing": [segment in paging for segment in report.slots],
+        "warning": [segment in warning for segment in report.slots],
+    }
 
 
 def _place(report: Report, segment: Segment) -> tuple[SeriesReport, int]:
@@ -164,9 +164,40 @@ def _window(report: Report, window: str) -> Document:
     return document | {
         "predictions": predictions,
         "drift": drift,
+        "expected": {
+            name: levels[0]
+            for name, metric in METRICS.items()
+            if (levels := _expected(report, metric, window))
+        },
         "provisional": provisional and figures(provisional.sums[0]),
         # An interval would cover only sampling noise, and an estimate's error is mostly bias.
         "estimated": estimated and {"metrics": figures(estimated.sums[0])["metrics"]},
+    }
+
+
+def _expected(
+    report: Report, metric: Metric, window: str, times: Ints | None = None
+) -> list[float] | None:
+    """The level that the rhythm leads one to expect; None where that is just the baseline."""
+    levels = report.expected(metric, window, times)
+    has_rhythm = (np.abs(levels - report.baseline(metric)) > 10.0**-DIGITS).any()
+    return levels.round(DIGITS).tolist() if has_rhythm else None
+
+
+def _baseline_status(report: Report) -> Document:
+    learning = report.learning
+    refusal = learning.refusal
+    raised = learning.raised
+    return {
+        "metrics": _baselines(report, ()),
+        "progress": learning.progress,
+        "final": learning.is_final,
+        "events": learning.events,
+        "positives": learning.positives,
+        "negatives": learning.negatives,
+        "detectable_drop": {name: float(drop) for name, drop in learning.detectable.items()},
+        "refused": refusal and {"reason": refusal, "explanation": REFUSALS[refusal]},
+        "raised": raised and asdict(raised) | {"time": seconds(raised.time)},
     }
 
 
@@ -226,6 +257,10 @@ def _history(
         sums[KS] = report.drift(window)["score_ks"]
         trace = timeline.predictions(window)
         document["predictions"] = _trace(report, trace, predicted_until(report), sums, signals)
+    for history in () if segment else document.values():
+        times = np.rint(np.array(history["time"]) * SECOND).astype(np.int64)
+        for name in history["metrics"].keys() & METRICS.keys():
+            history["metrics"][name]["expected"] = _expected(report, METRICS[name], window, times)
     return document
 
 

@@ -8,7 +8,15 @@ import numpy as np
 from monitor.events import Floats
 from monitor.export.page.scores import distribution, sweep
 from monitor.export.shapes import Document, quality
-from monitor.stats.metrics import DRIFT_SIGNALS, METRICS, Metric
+from monitor.stats.metrics import (
+    DRIFT_SIGNALS,
+    METRICS,
+    NEGATIVES,
+    POSITIVES,
+    RATIO,
+    Metric,
+    effective_size,
+)
 from monitor.stats.sums import COUNT
 
 if TYPE_CHECKING:  # importing it loads Numba
@@ -17,6 +25,7 @@ if TYPE_CHECKING:  # importing it loads Numba
 CHARTED = METRICS | DRIFT_SIGNALS
 WITH_INTERVAL = [name for name, metric in METRICS.items() if metric.has_interval]
 DIGITS = 5  # in long columns, which are only drawn or ranked
+MIN_RANKED = 10  # events that a segment's metric must rest on, for the segment to be ranked
 NO_BINS = np.empty((0, 3))
 
 
@@ -60,13 +69,23 @@ def segment_table(
     for name, own in baselines.items():
         metric = METRICS[name]
         reference = np.where(np.isnan(own), overall[name], own)
+        too_few = _evidence(metric, sums) < MIN_RANKED
+        shortfall = np.where(too_few, np.nan, _sure_shortfall(metric, sums, reference))
         metrics[name] = columns(metric, sums) | {
             "baseline": own.round(DIGITS).tolist(),
             "overall": overall[name],
-            "shortfall": _sure_shortfall(metric, sums, reference).round(DIGITS).tolist(),
+            "shortfall": shortfall.round(DIGITS).tolist(),
+            "too_few": too_few.tolist(),
         }
     events = sums[:, COUNT].round().astype(np.int64).tolist()
     return {"segments": list(segments), "events": events, "metrics": metrics}
+
+
+def _evidence(metric: Metric, sums: Floats) -> Floats:
+    """How many events a metric rests on: a ratio's denominator, or else the rarer class."""
+    if metric.column == RATIO and not metric.formula:
+        return effective_size(sums, metric.hits + metric.misses)
+    return np.minimum(effective_size(sums, POSITIVES), effective_size(sums, NEGATIVES))
 
 
 def _sure_shortfall(metric: Metric, sums: Floats, reference: Floats) -> Floats:

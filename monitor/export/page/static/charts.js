@@ -38,6 +38,7 @@ function showHistory(view) {
   const values = inRange(history.metrics[metric].value);
   const lows = inRange(history.metrics[metric].lower);
   const highs = inRange(history.metrics[metric].upper);
+  const expected = inRange(history.metrics[metric].expected);
   const start = Math.min(times[0], now - 10);
   const changes = history.threshold_changes.filter((change) => change.time >= start);
   fill("history-note", changes.map(thresholdChangeNote));
@@ -52,24 +53,21 @@ function showHistory(view) {
   const floor = present([monitor.floors[metric]]);
   const changeTimes = changes.map((change) => milliseconds(change.time));
   const alerts = series.alerts.filter((alert) => alert.metric === metric);
-  const strips = (isWanted) => alertStrips(alerts.filter(isWanted), start, now);
+  const pages = alerts.filter((alert) => alert.pages);
+  const warnings = alerts.filter((alert) => !alert.pages);
+  const strips = (some) => alertStrips(some, start, now);
   const layers = [
+    layer("Alert firing", "vstrip", "bad", strips(pages), shaded(0.12)),
     layer(
-      "Alert firing",
-      "vstrip",
-      "bad",
-      strips((alert) => !alert.drift),
-      shaded(0.12),
-    ),
-    layer(
-      "Drift warning",
+      warnings[0]?.drift ? "Drift warning" : "Warning",
       "vstrip",
       "warn",
-      strips((alert) => alert.drift),
+      strips(warnings),
       shaded(0.14),
     ),
     layer("95% interval", "patches", "accent", band(x, lows, highs), shaded(0.18)),
     layer("Baseline", "hspan", "muted", { y: baseline }, DASHED),
+    layer("Expected", "line", "positive", { x: x.slice(0, expected.length), y: expected }, DASHED),
     layer("Floor", "hspan", "bad", { y: floor }, DASHED),
     layer("Threshold changed", "vspan", "text", { x: changeTimes }, DASHED),
     layer(title, "line", "accent", { x, y, tip }, SOLID),
@@ -77,7 +75,7 @@ function showHistory(view) {
   ];
   plot("history", layers, {
     x: { format: "time", range: [start, now + (now - start) / 200].map(milliseconds) },
-    y: { range: paddedRange(present([values, lows, highs, baseline, floor])) },
+    y: { range: paddedRange(present([values, lows, highs, expected, baseline, floor])) },
   });
 }
 

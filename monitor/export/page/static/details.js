@@ -1,6 +1,12 @@
 // The cards at the foot of the page: comparisons, labels, input and past alerts.
 
-const ENDINGS = { recovered: "Recovered", retired: "Segment retired", reset: "Reset" };
+const ENDINGS = {
+  recovered: "Recovered",
+  retired: "Segment retired",
+  reset: "Reset",
+  escalated: "Became an alert",
+  retracted: "Labels in doubt",
+};
 const COUNTERS = {
   events: "Accepted predictions",
   labelled: "Judged against a label",
@@ -34,11 +40,9 @@ function comparisonsCard({ status, monitor, window }) {
   };
   const tables = all.filter(isShown).map((c) => {
     const rows = Object.entries(c.metrics).map(([name, d]) => {
-      const [low, high] = d.interval ?? [0, 0];
-      const finding =
-        low > 0 ? badge("good", "Better") : high < 0 ? badge("bad", "Worse") : badge("", "Unclear");
-      const ends = d.interval ? `${signed(low)} to ${signed(high)}` : NONE;
-      return [status.definitions[name].title, fixed(d.main), fixed(d.challenger), ends, finding];
+      const ends = d.interval ? d.interval.map(signed).join(" to ") : NONE;
+      const { title } = status.definitions[name];
+      return [title, fixed(d.main), fixed(d.challenger), ends, finding(d)];
     });
     return [
       note(
@@ -49,9 +53,18 @@ function comparisonsCard({ status, monitor, window }) {
         ["Metric", c.control == null ? "Main" : "Control", "Challenger", "Difference (95%)", ""],
         rows,
       ),
+      Object.values(c.metrics).some((d) => d.too_few) &&
+        note("The counts are each side's events that the metric rests on, such as its positives."),
     ];
   });
   return tables.length > 0 && card("Challengers", tables);
+}
+
+function finding({ interval, too_few, evidence }) {
+  if (too_few) return badge("", `Too few: ${evidence.map(count).join(" and ")}`);
+  const [low, high] = interval ?? [0, 0];
+  if (low > 0) return badge("good", "Better");
+  return high < 0 ? badge("bad", "Worse") : badge("", "Unclear");
 }
 
 const largestFirst = (counts) =>
@@ -118,7 +131,9 @@ function baselineCard({ status, monitor: { baseline } }) {
     `Labelled events${baseline.final ? "" : ", still growing"}`,
     count(baseline.events),
   ];
-  return card("Baseline", table(null, [size, ...drops]));
+  const { raised } = baseline;
+  const raises = raised ? [[`Raised at ${dateTime(raised.time)}`, raiseText(status, raised)]] : [];
+  return card("Baseline", table(null, [size, ...raises, ...drops]));
 }
 
 function pastCard({ status, monitor }) {
@@ -128,13 +143,12 @@ function pastCard({ status, monitor }) {
       status.definitions[alert.metric].title,
       segment.length > 0 && ` for ${segmentName(monitor.segment_by, segment)}`,
     ];
+    const options = { reveal: true, title: alert.explanation };
     return [
-      link(
-        "a",
-        { metric: alert.metric, segment, range: "all" },
-        { reveal: true, title: alert.explanation },
-        name,
-      ),
+      [
+        link("a", { metric: alert.metric, segment, range: "all" }, options, name),
+        !alert.pages && [" ", badge(...alertKind(alert))],
+      ],
       dateTime(alert.fired_at).slice(0, 16),
       fixed(alert.worst_value),
       `${ENDINGS[alert.ending]} after ${duration(alert.resolved_at - alert.fired_at)}`,

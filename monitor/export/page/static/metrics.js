@@ -6,6 +6,12 @@ function firingAlert({ series }, name) {
   return series.alerts?.find((alert) => alert.metric === name && !alert.resolved_at);
 }
 
+// A level, and a word for it.
+function alertKind(alert) {
+  if (alert.pages) return ["bad", "Firing"];
+  return ["warn", alert.drift ? "Drift" : "Warning"];
+}
+
 // Figures that stand in while labels are awaited. They exist only for the whole monitor.
 function standIns({ series }) {
   return [
@@ -16,8 +22,8 @@ function standIns({ series }) {
 
 function showTiles(view) {
   const { status, monitor, series, metric } = view;
-  const usual = [...new Set([...monitor.alert_metrics, ...Object.keys(series.metrics)])];
-  const names = usual.slice(0, Math.max(TILES, monitor.alert_metrics.length));
+  const ordered = [...new Set([...monitor.alert_metrics, ...Object.keys(series.metrics)])];
+  const names = ordered.slice(0, Math.max(TILES, monitor.alert_metrics.length));
   if (!names.includes(metric)) names.push(metric);
   fill(
     "tiles",
@@ -25,21 +31,20 @@ function showTiles(view) {
       const { title, help } = status.definitions[name];
       const value = series.metrics[name];
       const baseline = series.baseline?.[name];
+      const expected = series.expected?.[name];
+      const usual = expected ?? baseline;
       const alert = firingAlert(view, name);
       return link(
-        `a.card.tile.${alert ? (alert.drift ? "warn" : "bad") : ""}`,
+        `a.card.tile.${alert ? alertKind(alert)[0] : ""}`,
         { metric: name },
         { current: name === metric, title: help },
-        el(
-          "span.toolbar",
-          title,
-          alert && badge(alert.drift ? "warn" : "bad", alert.drift ? "Drift" : "Firing"),
-        ),
+        el("span.toolbar", title, alert && badge(...alertKind(alert))),
         el(
           "span",
           el("b", fixed(value)),
-          value != null && baseline != null && el("span.change", signed(value - baseline)),
+          value != null && usual != null && el("span.change", signed(value - usual)),
         ),
+        expected != null && el("small", `Expected now ${fixed(expected)}`),
         baseline != null && el("small", `Baseline ${fixed(baseline)}`),
         series.intervals[name] && el("small", `95%: ${between(series.intervals[name])}`),
         standIns(view).map(

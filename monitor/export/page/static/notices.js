@@ -8,6 +8,14 @@ const SILENCES = {
   labels_stalled: ["Labels have stalled", "Predictions wait to be judged until they return."],
 };
 
+// Causes for which a drop is a warning.
+const CAUSES = {
+  prevalence: "the share of positives",
+  mix: "the mix of segments",
+};
+
+const RAISE_SHOWN = 7 * 86400; // seconds for which a raised baseline has a notice
+
 const STATES = {
   no_events: ["No events", (monitor) => `Nothing has been read from topic ${monitor.topic} yet.`],
   all_filtered: ["All filtered", () => "Events arrive, but the monitor's `where` matches none."],
@@ -32,9 +40,15 @@ function learningText({ baseline }) {
 }
 
 function replaySummary(monitor) {
-  const title = `${plural(monitor.alert_count + monitor.past_alert_count, "alert")} in ${plural(monitor.counters.events, "event")}`;
-  const ended = `${count(monitor.past_alert_count)} ended before the file did: see "Past alerts" below.`;
-  return notice("", title, monitor.past_alert_count > 0 && ended);
+  const ended = monitor.past_alert_count; // warnings included
+  const alerts = monitor.alert_count + ended - monitor.past_warning_count;
+  const warnings = monitor.warning_count + monitor.past_warning_count;
+  const raised = `${plural(alerts, "alert")} and ${plural(warnings, "warning")}`;
+  return notice(
+    "",
+    `${raised} in ${plural(monitor.counters.events, "event")}`,
+    ended > 0 && `${count(ended)} ended before the file did: see "Past alerts" below.`,
+  );
 }
 
 function silenceNotices(monitor) {
@@ -46,23 +60,28 @@ function silenceNotices(monitor) {
   });
 }
 
+// One box for what pages, and one for warnings.
 function alertNotices(view) {
-  const { monitor } = view;
-  const line = (alert) => alertLine(view, alert);
-  const drifts = monitor.alerts.filter((alert) => alert.drift);
-  const pages = monitor.alerts.filter((alert) => !alert.drift); // the monitor's own come first
-  const own = pages.filter((alert) => !segmentOf(monitor, alert).length);
-  const explained = own.length ? own : pages.slice(0, EXPLAINED_ALERTS);
-  const others = monitor.alert_count - explained.length;
+  const { alerts, alert_count, warning_count } = view.monitor;
+  const pages = alerts.filter((alert) => alert.pages);
+  const warnings = alerts.filter((alert) => !alert.pages);
   return [
-    pages.length > 0 &&
-      el(
-        "div.notice.bad",
-        explained.map(line),
-        others > 0 && segmentAlerts(view, pages.slice(explained.length), others),
-      ),
-    drifts.length > 0 && el("div.notice.warn", drifts.map(line)),
+    alertBox(view, "bad", "alert", pages, alert_count),
+    alertBox(view, "warn", "warning", warnings, warning_count),
   ];
+}
+
+// `alerts` has the monitor's own first, and may be fewer than `total`.
+function alertBox(view, level, noun, alerts, total) {
+  if (!alerts.length) return null;
+  const own = alerts.filter((alert) => !segmentOf(view.monitor, alert).length);
+  const explained = own.length ? own : alerts.slice(0, EXPLAINED_ALERTS);
+  const others = total - explained.length;
+  return el(
+    `div.notice.${level}`,
+    explained.map((alert) => alertLine(view, alert)),
+    others > 0 && segmentAlerts(view, alerts.slice(explained.length), others, noun),
+  );
 }
 
 function alertLine({ status, monitor }, alert) {
@@ -74,6 +93,7 @@ function alertLine({ status, monitor }, alert) {
       ? "Scores have drifted"
       : `${title} ${verb} to ${fixed(alert.value)}`;
   const where = segment.length ? ` for ${segmentName(monitor.segment_by, segment)}` : "";
+  const why = !alert.pages && !alert.drift && `, which ${CAUSES[alert.cause]} explains`;
   const changes = {
     metric: alert.metric,
     segment,
@@ -85,10 +105,10 @@ function alertLine({ status, monitor }, alert) {
     "div.alert",
     el(
       "div.toolbar",
-      el("strong", link("a", changes, { reveal: true }, what, where)),
+      el("strong", link("a", changes, { reveal: true }, what, where, why)),
       el(
         "span.muted",
-        `${alert.drift ? "Warning since" : "Fired"} ${dateTime(alert.fired_at)}${ago}`,
+        `${alert.pages ? "Fired" : "Warning since"} ${dateTime(alert.fired_at)}${ago}`,
       ),
     ),
     el("p", alert.explanation),
@@ -96,7 +116,7 @@ function alertLine({ status, monitor }, alert) {
 }
 
 // One link for each segment, however many of its metrics fire.
-function segmentAlerts({ status, monitor }, alerts, total) {
+function segmentAlerts({ status, monitor }, alerts, total, noun) {
   const groups = new Map();
   for (const alert of alerts) {
     const key = JSON.stringify(segmentOf(monitor, alert));
@@ -116,7 +136,7 @@ function segmentAlerts({ status, monitor }, alerts, total) {
   const isCut = groups.size > SHOWN_SEGMENTS || total > alerts.length;
   return el(
     "div.alert.inline",
-    el("strong", `${plural(total, "more alert")} in segments`),
+    el("strong", `${plural(total, `more ${noun}`)} in segments`),
     links,
     isCut && el("span.muted", "The table of segments has the rest."),
   );
@@ -144,7 +164,32 @@ function warnings({ status, monitor }) {
   ];
 }
 
+function raiseText(status, { metric, before, after }) {
+  return `${status.definitions[metric].title} from ${fixed(before)} to ${fixed(after)}`;
+}
+
+function raiseNotice({ status, monitor }) {
+  const { raised } = monitor.baseline;
+  if (!raised || (!EMBEDDED && monitor.clock - raised.time > RAISE_SHOWN)) return null;
+  return notice(
+    "good",
+    "The baseline was raised",
+    `The model was far better for a whole week. At ${dateTime(raised.time)} that week became ` +
+      `the baseline, which took ${raiseText(status, raised)}.`,
+  );
+}
+
 function stateNotice(monitor) {
+  const { refused } = monitor.baseline;
+  if (refused) {
+    return notice(
+      "warn",
+      "The baseline is not armed, so decay cannot page",
+      sentence(refused.explanation),
+      "Check the model, `fields.score`, `positive_label` and `threshold`. " +
+        "A learned baseline arms by itself once healthy events arrive.",
+    );
+  }
   const starts = monitor.labels?.judging_starts;
   if (starts) {
     const wait =

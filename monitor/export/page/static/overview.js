@@ -7,6 +7,8 @@ function health(monitor) {
   if (monitor.alert_count) return ["bad", plural(monitor.alert_count, "alert")];
   if (monitor.silences.length) return ["bad", sentence(spaced(monitor.silences[0])).slice(0, -1)];
   if (Object.keys(monitor.problems).length) return ["warn", "Check setup"];
+  if (monitor.baseline.refused) return ["warn", "Not armed"];
+  if (monitor.alerts.some((alert) => !alert.drift)) return ["warn", "Traffic changed"];
   if (monitor.alerts.length) return ["warn", "Drift"];
   const doubts = [
     monitor.worse_than_previous,
@@ -91,6 +93,7 @@ function showOverview(view) {
       alertNotices(view),
       warnings(view),
       stateNotice(monitor),
+      raiseNotice(view),
     ],
   );
 }
