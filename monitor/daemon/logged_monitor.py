@@ -36,8 +36,8 @@ from monitor.state.store import Store
 MakeMonitor: TypeAlias = Callable[[MonitorSettings, Baseline | None, Store], Monitor]
 
 MAX_UNLOGGED_ROWS = 500_000  # past this, calls are not kept, and the checkpoint is a snapshot
-_KINDS = CALLS | JOIN_CALLS
-_NAMES = {kind: name for name, kind in _KINDS.items()}
+KINDS_OF_CALL = CALLS | JOIN_CALLS
+_NAMES = {kind: name for name, kind in KINDS_OF_CALL.items()}
 
 
 class LoggedMonitor:
@@ -119,7 +119,7 @@ class LoggedMonitor:
     def _replay(self) -> None:
         for batch in sorted(self._store.keys(self._calls_section), key=int):
             for name, call in decode(self._store.get(self._calls_section, batch).data):
-                from_snapshot(_KINDS[name], call).apply(self.monitor)
+                from_snapshot(KINDS_OF_CALL[name], call).apply(self.monitor)
 
     def _has_same_settings(self) -> bool:
         was = self._store.get(self._section, "monitor/meaning")
