@@ -23,6 +23,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from monitor.errors import RunError
 from monitor.events import Snapshot
 
 S = TypeVar("S", bound="Saved")
@@ -31,8 +32,14 @@ S = TypeVar("S", bound="Saved")
 Tree: TypeAlias = dict[str, Any]
 
 
-class LayoutError(Exception):
+class LayoutError(RunError):
     """Saved state does not have the layout that its format declares."""
+
+    def __str__(self) -> str:
+        return (
+            f"the saved state cannot be read: {self.args[0]}. It was left as it is. Restore "
+            "state_dir from a backup, or move it aside to start afresh."
+        )
 
 
 class Saved(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

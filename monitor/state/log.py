@@ -51,7 +51,7 @@ class Log:
             length, checksum = _ENTRY.unpack_from(data, self.size)
             start = self.size + _ENTRY.size
             body = data[start : start + length]
-            if xxh3(body, snapshot) != checksum:
+            if len(body) != length or xxh3(body, snapshot) != checksum:
                 break
             self.size = start + length
             yield decode(zstandard.decompress(body))

@@ -1,4 +1,4 @@
-"""A monitor with its store, driven as the daemon drives it, but in this process and with no Kafka."""
+"""A monitor with its store, driven as the daemon drives it, but in this process."""
 
 import numpy as np
 
