@@ -115,13 +115,16 @@ class Database:
         """
         self._page_bytes = 0
         written: dict[tuple[str, str], Entry | None] = {}
+        # The pages of a renamed entry go with it, and a new value under its old name needs others.
+        taken = {c.id for keys in changes.values() for c in keys.values() if isinstance(c, Entry)}
         with self._transaction():
             for section, keys in changes.items():
                 for key, change in keys.items():
                     old = self.entries.get(section, {}).get(key)
                     new = change
                     if isinstance(new, Value):
-                        new = self._write_pages(section, key, new, old)
+                        own = old if old and old.id not in taken else None
+                        new = self._write_pages(section, key, new, own)
                     if new is not old:
                         written[section, key] = new
             root = self._write_entries(written)
