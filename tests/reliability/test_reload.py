@@ -63,6 +63,23 @@ def test_a_reload_keeps_what_still_means_the_same(tmp_path, broker):
         assert scrape("events_total") == sum(map(len, sent))
 
 
+def test_a_renamed_monitor_keeps_its_state_also_after_a_crash(tmp_path, broker):
+    logs, stream = broker.create_topic("t", 2), Stream(rate=10)
+    main = MONITOR | {"baseline": {"learn": 5000}}
+    with Daemon(tmp_path, broker, [main]) as daemon:
+        daemon.ready()
+        write(logs, Events.concat([stream.take(6000), stream.take(6000, 0.55)]))
+        before = daemon.when(lambda s: s("events_total") == 12_000)
+        daemon.kill()
+        daemon.config["monitors"] = [main | {"name": "crashed"}]
+        after_crash = daemon.start().scrape()
+        after_reload = reconfigure(daemon, main | {"name": "reloaded"})
+    for name, scrape in ("crashed", after_crash), ("reloaded", after_reload):
+        assert scrape("alert_firing", monitor=name, metric="roc_auc") == 1
+        assert scrape("roc_auc_baseline", monitor=name) == before("roc_auc_baseline")
+        assert scrape.confusion("24h", monitor=name) == before.confusion("24h")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_many_reloads_leak_nothing_lose_nothing_and_never_show_kafka_as_down(tmp_path, broker):
     logs, stream, sent = broker.create_topic("t", 2), Stream(), []
