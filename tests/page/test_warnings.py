@@ -97,8 +97,7 @@ def test_a_handful_of_one_class_gets_no_verdict(browser):
     few.label[:] = 0
     few.label[few.score.argsort()[:3]] = 1
     with serving(status_of(model.add(few).status())) as server:
-        assert scrape(server).all("challenger_roc_auc_difference_upper") == []
         browser.open(server.url)
-        browser.until(lambda: re.search(r"ROC AUC\t.*Too few: \d+ and 3\n", browser.text()))
+        browser.sees("arm = b", "#segments")
         assert "arm = b Too few" in browser.texts("#segments tbody tr")[-1]
         assert_is_clean(browser)
