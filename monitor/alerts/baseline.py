@@ -12,6 +12,9 @@ from monitor.segments.slots import Segment
 from monitor.settings import Span
 from monitor.stats.counts import Counts, SavedCounts
 
+BASELINE_BINS = 1024
+SEGMENT_BASELINE_BINS = 256
+
 ARM_PER_CLASS = 100
 ARM_PREDICTIONS = 1000  # for the drift signals, which have no classes to count
 FINAL_EVENTS, FINAL_DURATION = 50_000, DAY

@@ -1,17 +1,13 @@
 """`Monitor`: one model's windows, baselines and alerts. Events go in and reports come out."""
 
-import dataclasses
-import math
 from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
-from msgspec.structs import replace
 
 from monitor.alerts.alert import Alert, Changes, Shortfall, shortfalls
-from monitor.alerts.arrays import GATHERING
-from monitor.alerts.baseline import Baseline, plan_learning
-from monitor.alerts.detector import Detector
+from monitor.alerts.baseline import Baseline
+from monitor.alerts.setup import AlertSetup
 from monitor.core.report import NO_DATA, Report, State
 from monitor.core.segment_series import SavedSegments, SegmentSeries
 from monitor.core.series import SavedSeries, SeriesGroup, SeriesReport
@@ -22,13 +18,9 @@ from monitor.settings import MonitorSettings
 from monitor.stats.comparison import Comparison, compare_segments, paired
 from monitor.stats.counts import Batch, Counts, SavedCounts
 from monitor.stats.estimate import calibrate, estimate
-from monitor.stats.metrics import DRIFT_SIGNALS, METRICS
 from monitor.windows.count_window import CountWindows, RecentEvents
 
 BATCH = 1 << 17  # events counted at a time: enough to repay the Python, few enough for the cache
-BASELINE_BINS, SEGMENT_BASELINE_BINS = 1024, 256
-DRIFT_BUDGET = 0.05  # the share of false alarms left to the drift signals
-DRIFT_LEVEL = 2  # drift is looked for every four steps, as it is in no hurry
 USUAL_GAPS = 20  # by default, a silence shorter than this many average gaps is no alert
 
 
@@ -50,20 +42,15 @@ class Monitor:
 
     def __init__(self, settings: MonitorSettings, baseline: Baseline | None = None) -> None:
         self.settings = settings
-        self._file = baseline = baseline and baseline.at_threshold(settings.threshold)
-        self._predictions = SeriesGroup(settings, _drift_watch(settings), self.count_windows)
-        self._overall = SeriesGroup(
-            settings, _quality_watch(settings, for_segments=False), self.count_windows
-        )
-        self._tracks = {"predictions": self._predictions, "overall": self._overall}
+        self._file = baseline and baseline.at_threshold(settings.threshold)
+        setup = AlertSetup(settings, self._file)
+        self._predictions = SeriesGroup(settings, setup.drift(), self.count_windows)
+        self._overall = SeriesGroup(settings, setup.overall(), self.count_windows)
+        self._groups = [self._predictions, self._overall]
         self._segments = None
         if settings.segment_by:
-            given = baseline.segments if baseline else {}
-            watch = _quality_watch(settings, for_segments=True)
-            self._tracks["segments"] = self._segments = SegmentSeries(
-                settings, watch, self.count_windows, given
-            )
-        self._use_file()
+            self._segments = SegmentSeries(settings, setup, self.count_windows)
+            self._groups.append(self._segments)
         self._counters: Counter[str] = Counter()
         self._rejected: Counter[str] = Counter()
         # Unlike the counters, these two start afresh when new settings change their meaning.
@@ -107,18 +94,19 @@ class Monitor:
         segments = self._segments.report(self._judged_idle()) if self._segments else None
         predictions = self._predictions.report(self._idle)
         slots = self._segments.slots.shown() if self._segments else {}
-        has_baseline = overall.phases[0] != GATHERING
-        previous, newcomers = [], []
+        has_baseline = bool(overall.reference.is_armed[0])
+        previous: list[Shortfall] = []
+        newcomers: list[Shortfall] = []
         if has_baseline and self._previous:
-            metrics = self._overall.watch.metrics
-            previous = shortfalls(metrics, overall.baselines, {(): 0}, self._previous)
+            previous = self._overall.alerts.worse_than(self._previous, {(): 0})
         if has_baseline and self._segments and segments:
             newcomers = self._segments.newcomers_below(segments, overall.baselines)
         is_awaited = self._prediction_seen["events"] > self._labelled_seen["events"]
-        estimated, warnings = dict[str, Counts](), list[Shortfall]()
+        estimated: dict[str, Counts] = {}
+        warnings: list[Shortfall] = []
         if has_baseline and (is_awaited or self.settings.labels):
             estimated, warnings = self._estimates(predictions, overall.baselines)
-        past = [alert for track in self._tracks.values() for alert in track.past]
+        past = [alert for group in self._groups for alert in group.alerts.past]
         return Report(
             settings=self.settings,
             state=self._state(has_baseline),
@@ -131,8 +119,8 @@ class Monitor:
             predictions=predictions,
             segments=segments,
             slots=slots,
-            learning=self._overall.learning(),
-            firing=[alert for track in self._tracks.values() for alert in track.firing()],
+            learning=self._overall.alerts.learning(),
+            firing=[alert for group in self._groups for alert in group.alerts.firing()],
             past=sorted(past, key=lambda alert: alert.fired_at),
             silences={NO_DATA: self._is_silent()},
             worse_than_previous=previous,
@@ -182,14 +170,14 @@ class Monitor:
             self._previous = Counts.restored(saved.previous)
         if self._previous and change.threshold:
             self._previous = self._previous.at_threshold(self.settings.threshold)
-        self._use_file()
         notes = list(change.notes)
         return notes if change.events else notes + new_windows(saved.meaning, self.settings)
 
-    def _use_file(self) -> None:
-        if self._file:
-            self._overall.watch.set_baseline(0, self._file.labelled)
-            self._predictions.watch.set_baseline(0, self._file.predictions)
+    def _take_out(self, since: int) -> Changes:
+        """Undo what baselines and alerts made of the labelled events from this time on."""
+        groups = [group for group in self._groups if group is not self._predictions]
+        now = self._overall.clock
+        return [(-1, alert) for group in groups for alert in group.alerts.take_out(since, now)]
 
     def _add(self, events: Events, *, predicted: bool = True, judged: bool = True) -> Changes:
         """With a label join each event comes twice: when `predicted`, and when `judged`."""
@@ -207,12 +195,13 @@ class Monitor:
         return self._idle
 
     def _add_predictions(self, batch: Batch) -> Changes:
-        events, track = batch.events, self._predictions
-        clock = track.advance(batch)
+        events = batch.events
+        group = self._predictions
+        clock = group.advance(batch)
         self._idle = 0
-        self._counters.update(events=events.size, late=track.windows.count_late(batch, clock))
+        self._counters.update(events=events.size, late=group.windows.count_late(batch, clock))
         self._prediction_seen["events"] += events.size
-        return track.add(batch, clock)
+        return group.add(batch, clock)
 
     def _add_judged(self, batch: Batch) -> Changes:
         clock = self._overall.advance(batch)
@@ -220,6 +209,9 @@ class Monitor:
         changes = batch.in_own_rows(self._overall.add(labelled, clock[rows]))
         if self._segments:
             changes = self._add_to_segments(self._segments, batch, clock, changes)
+        # A quality baseline that was replaced is of another model, which has scores of its own.
+        ended = self._predictions.alerts.renew_with(self._overall.alerts, self._predictions.clock)
+        changes += [(len(clock) - 1, alert) for alert in ended]
         if len(events := labelled.events):
             seen = self._labelled_seen
             seen["last"] = int(clock[rows][-1])
@@ -233,33 +225,35 @@ class Monitor:
         self, segments: SegmentSeries, batch: Batch, clock: Ints, overall: Changes
     ) -> Changes:
         """Stop at each event where an overall alert fired, so that it can name the worst."""
-        changes, done = [], 0
+        changes = []
+        done = 0
         for row, fired in [*overall, (len(clock) - 1, None)]:
             if (end := row + 1) > done:
                 part = batch.between(done, end)
-                found = segments.take(part, clock[done:end], self._labelled_seen["events"] + done)
+                events_before = self._labelled_seen["events"] + done
+                found, overflowed = segments.take(part, clock[done:end], events_before)
+                self._counters["overflowed"] += overflowed
                 changes += [(done + at, alert) for at, alert in found]
                 done = end
             if fired:
                 changes.append((row, self._name_worst(fired)))
-        self._counters["overflowed"] += segments.overflowed
-        segments.overflowed = 0
         return changes
 
     def _name_worst(self, alert: Alert) -> Alert:
         if self._segments and alert.ending is None:
-            baseline = self._overall.watch.baselines(1)
-            alert = replace(alert, worst_segments=self._segments.worst(alert, baseline))
-            self._overall.amend(alert)
+            shown = self._segments.slots.shown()
+            return self._overall.alerts.name_worst(alert, self._segments.alerts, shown)
         return alert
 
     def _estimates(
         self, predictions: SeriesReport, baseline: Counts
     ) -> tuple[dict[str, Counts], list[Shortfall]]:
-        calibration, threshold = calibrate(baseline.bins), self.settings.threshold
+        calibration = calibrate(baseline.bins)
+        threshold = self.settings.threshold
         estimated = {w: estimate(c, calibration, threshold) for w, c in predictions.windows.items()}
         # Against the baseline's own estimate, so that the method's bias raises no warning.
-        usual, metrics = estimate(baseline, calibration, threshold), self._overall.watch.metrics
+        usual = estimate(baseline, calibration, threshold)
+        metrics = self._overall.alerts.metrics
         found = (s for c in estimated.values() for s in shortfalls(metrics, c, {(): 0}, usual))
         return estimated, list({shortfall.metric: shortfall for shortfall in found}.values())
 
@@ -290,42 +284,9 @@ class Monitor:
         return "armed" if has_baseline or self.settings.baseline.values else "learning"
 
     def _is_silent(self) -> bool:
-        seen, clock = self._labelled_seen, self._overall.clock
+        seen = self._labelled_seen
+        clock = self._overall.clock
         last = seen["last"] or clock
         usual_gap = (last - seen["first"]) // seen["events"] if seen["events"] else 0
         limit = self.settings.alerts.no_data_after or max(HOUR, USUAL_GAPS * usual_gap)
         return clock + self._idle - last >= limit
-
-
-def _quality_watch(settings: MonitorSettings, *, for_segments: bool) -> Detector:
-    alerts = settings.alerts
-    metrics = [
-        dataclasses.replace(
-            metric,
-            min_drop=(min_drop := alerts.min_drop.get(metric.name, metric.min_drop)),
-            allowance=metric.allowance * min(1, min_drop / metric.min_drop),
-        )
-        for metric in map(METRICS.__getitem__, settings.alert_metrics)
-    ]
-    given = {name: math.nan for name in alerts.floor if name not in alerts.metrics}
-    if for_segments:
-        watch = Detector(
-            metrics, settings.max_segments + 1, SEGMENT_BASELINE_BINS, given, alerts.floor
-        )
-    else:
-        watch = Detector(metrics, 1, BASELINE_BINS, settings.baseline.values | given, alerts.floor)
-    plan_learning(watch.plan, settings.baseline.learn, exactly=not for_segments, labelled=True)
-    # Half of the budget goes to the overall series and half to the segments.
-    share = (1 - DRIFT_BUDGET) / (2 if settings.segment_by else 1)
-    tests = max(1, len(alerts.metrics) + len(alerts.floor))
-    watch.plan["false_alarm_rate"] = share / tests / alerts.false_alarm_every
-    return watch
-
-
-def _drift_watch(settings: MonitorSettings) -> Detector:
-    watch = Detector(list(DRIFT_SIGNALS.values()), 1, BASELINE_BINS, {}, {})
-    plan_learning(watch.plan, settings.baseline.learn, exactly=True, labelled=False)
-    watch.plan["first_level"] = DRIFT_LEVEL
-    tests = 2 * len(DRIFT_SIGNALS)  # a move either way counts
-    watch.plan["false_alarm_rate"] = DRIFT_BUDGET / tests / settings.alerts.false_alarm_every
-    return watch

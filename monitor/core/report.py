@@ -7,21 +7,34 @@ from typing import Literal, get_args
 import numpy as np
 
 from monitor.alerts.alert import Alert, Shortfall
-from monitor.alerts.arrays import GATHERING
 from monitor.alerts.baseline import Baseline
-from monitor.core.series import Learning, SeriesReport
+from monitor.alerts.baseline_status import Learning
+from monitor.core.series import SeriesReport
 from monitor.events import Floats, Ints
 from monitor.segments.slots import Segment
-from monitor.settings import MonitorSettings
+from monitor.settings import MonitorSettings, Span
 from monitor.stats.comparison import Comparison
 from monitor.stats.counts import Counts
 from monitor.stats.drift import DISTANCES
 from monitor.stats.metrics import METRICS, Metric
+from monitor.stats.sums import END, START
 
 State = Literal["no_events", "all_filtered", "no_labels", "one_class", "learning", "armed"]
 STATES: tuple[State, ...] = get_args(State)
 
-NO_DATA, LABELS_STALLED = "no_data", "labels_stalled"
+NO_DATA = "no_data"
+LABELS_STALLED = "labels_stalled"
+
+
+@dataclass(frozen=True)
+class DoubtedPeriod:
+    """Predictions whose labels are in doubt, and which baselines and alerts therefore leave out."""
+
+    start: int
+    end: int
+    was_judged: bool  # then it was taken out again, and the windows still hold it
+    is_recent: bool  # found within the last day of real time
+    explanation: str  # whole sentences for the user
 
 
 @dataclass(frozen=True)
@@ -41,6 +54,7 @@ class LabelReport:
     matured_until: int  # predictions up to this time have been judged; 0 if none
     judging_starts: int | None  # when the first prediction matures, until it has
     provisional: Mapping[str, Counts]  # by window: labelled but not matured, and so biased
+    doubts: Sequence[DoubtedPeriod] = ()  # the latest, oldest first
 
 
 @dataclass(frozen=True)
@@ -81,29 +95,38 @@ class Report:
 
         Left out, the one time is where the window ends now.
         """
-        return np.full(1 if times is None else len(times), self.baseline(metric))
+        group = self.track_for(metric)
+        sums = group.windows[window].sums[0]
+        duration = Span.parse(window).duration or int(sums[END] - sums[START])
+        if times is None:
+            # With delayed labels, the labelled windows end where predictions have matured.
+            labels = self.labels if group is self.overall else None
+            times = np.array([labels.matured_until if labels else self.clock + self.idle])
+        return group.reference.expected(metric, times, duration)
 
     def values(self, window: str) -> dict[str, float]:
         return {name: self.value(metric, window) for name, metric in METRICS.items()}
 
     def drift(self, window: str) -> dict[str, float]:
-        track = self.predictions
+        group = self.predictions
         baseline: Floats = np.empty((0, 3))
-        if track.phases[0] != GATHERING:
-            baseline = track.baselines.bins
-        bins = track.windows[window].bins
+        if group.reference.is_armed[0]:
+            baseline = group.baselines.bins
+        bins = group.windows[window].bins
         return {name: distance(bins, baseline) for name, (distance, _) in DISTANCES.items()}
 
 
 def learned_baseline(report: Report) -> Baseline | None:
     """A monitor's armed baselines, in a form that can be written to a file."""
-    if report.overall.phases[0] == GATHERING:
+    if not report.overall.reference.is_armed[0]:
         return None
     segments = {}
-    if track := report.segments:
-        armed = (track.phases != GATHERING).tolist()
-        segments = {key: track.baselines[slot] for key, slot in report.slots.items() if armed[slot]}
-    settings, labelled, predictions = report.settings, report.overall, report.predictions
+    if group := report.segments:
+        armed = group.reference.is_armed.tolist()
+        segments = {key: group.baselines[slot] for key, slot in report.slots.items() if armed[slot]}
+    settings = report.settings
+    labelled = report.overall
+    predictions = report.predictions
     return Baseline(
         settings.threshold, labelled.baselines, predictions.baselines, settings.segment_by, segments
     )
