@@ -48,9 +48,11 @@ class Span(str):
     def parse(cls, text: str) -> Self:
         span = cls(text)
         if re.fullmatch(r"\d+(_\d+)*", text):
-            span.events, span.duration = int(text), 0
+            span.events = int(text)
+            span.duration = 0
         elif text[-1:] in UNITS:
-            span.events, span.duration = 0, int(Duration.parse(text))
+            span.events = 0
+            span.duration = int(Duration.parse(text))
         else:
             raise ValueError(f"{text!r} is neither a number of events nor a duration such as 1h")
         if span.events < 1 and span.duration < SECOND:
@@ -69,6 +71,7 @@ class Fields(Section, frozen=True):
     weight: Text | None = None
     id: Text | None = None  # with a label join, left out means the record's key
     entity: Text | None = None  # events of one entity are not independent evidence
+    version: Text | None = None  # which model scored the event
 
 
 class BaselineSettings(Section, frozen=True):
@@ -133,6 +136,11 @@ class MonitorSettings(Section, frozen=True):
     @property
     def topics(self) -> list[str]:
         return [self.topic, self.labels.topic] if self.labels else [self.topic]
+
+    @property
+    def grouping(self) -> tuple[str, ...]:
+        """The fields whose values make up `Events.segment`: `segment_by`, and then the version."""
+        return (*self.segment_by, self.fields.version) if self.fields.version else self.segment_by
 
     @property
     def alert_metrics(self) -> list[str]:

@@ -18,7 +18,8 @@ from monitor.stats.sums import COUNT, END, KS, START
 MOVED_KS = 0.05  # beyond sampling noise, a distance that counts as "scores moved"
 
 # Why a metric is below its baseline. Drift warnings, which see no labels, have the cause "scores".
-Cause = Literal["model", "prevalence", "mix", "scores"]
+# "retired_version" stands for "model" once the version that was worse no longer serves.
+Cause = Literal["model", "prevalence", "mix", "scores", "retired_version"]
 
 # "escalated" ends a warning whose metric now pages. "retracted" ends an alert on a period whose
 # labels turned out to be in doubt.
@@ -54,18 +55,23 @@ class Alert(Struct, frozen=True):
     ending: Ending | None = None
     cause: Cause = "model"
     expected: float | None = None  # the usual level at the span's hours, if a rhythm moves it
+    version: str | None = None  # of the model, if the alert is about one version
 
     @property
     def pages(self) -> bool:
         """Everything else is a warning."""
-        return self.cause == "model" or self.against == "floor"
+        return self.cause == "model" or (
+            self.against == "floor" and self.cause != "retired_version"
+        )
 
     @property
-    def key(self) -> tuple[bool, str, Segment]:
-        return self.is_drift, self.metric, self.segment
+    def key(self) -> tuple[bool, str, Segment, str | None]:
+        return self.is_drift, self.metric, self.segment, self.version
 
     def explain(self, segment_by: Sequence[str]) -> str:
         where = f" for {describe(segment_by, self.segment)}" if self.segment else ""
+        if self.version is not None:
+            where += f" of version {self.version!r}"
         text = f"{self.metric}{where} is {self.value:.3f}"
         if self.interval:
             text += f" (95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f})"

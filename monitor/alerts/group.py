@@ -66,7 +66,9 @@ class AlertGroup:
     def retire(self, slots: Collection[int], now: int) -> list[Alert]:
         ended = []
         for slot, metric in [place for place in self._firing if place[0] in slots]:
-            ended.append(self._end((slot, metric), now, "retired", self._detector.depth(slot, metric)))
+            ended.append(
+                self._end((slot, metric), now, "retired", self._detector.depth(slot, metric))
+            )
             self._detector.restart(slot, [metric])
         return ended
 
@@ -93,7 +95,9 @@ class AlertGroup:
             for place, alert in self._firing.items()
         ]
 
-    def name_worst(self, alert: Alert, segments: "AlertGroup", shown: Mapping[Segment, int]) -> Alert:
+    def name_worst(
+        self, alert: Alert, segments: "AlertGroup", shown: Mapping[Segment, int]
+    ) -> Alert:
         metric = next(m for m in self.metrics if m.name == alert.metric)
         overall = self._detector.baselines(1)
         baselines = segments.baselines()

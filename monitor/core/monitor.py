@@ -6,6 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from monitor.alerts.alert import Alert, Changes, Shortfall, shortfalls
+from monitor.alerts.baseline import BASELINE_BINS as BASELINE_BINS
+from monitor.alerts.baseline import SEGMENT_BASELINE_BINS as SEGMENT_BASELINE_BINS
 from monitor.alerts.baseline import Baseline
 from monitor.alerts.setup import AlertSetup
 from monitor.core.report import NO_DATA, Report, State

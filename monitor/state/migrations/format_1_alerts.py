@@ -46,7 +46,8 @@ def _series(old: Tree, threshold: float) -> Tree:
 
 def _alert(old: Tree) -> Tree:
     """Format 1 paged on every drop."""
-    return old | {"cause": "scores" if old["is_drift"] else "model", "expected": None}
+    cause = "scores" if old["is_drift"] else "model"
+    return old | {"cause": cause, "expected": None, "version": None}
 
 
 def _detector(old: Tree) -> Tree:
