@@ -65,8 +65,10 @@ class Alert(Struct, frozen=True):
         )
 
     @property
-    def key(self) -> tuple[bool, str, Segment, str | None]:
-        return self.is_drift, self.metric, self.segment, self.version
+    def key(self) -> tuple[object, ...]:
+        """No two alerts with the same key fire at once."""
+        key = self.is_drift, self.metric, self.segment
+        return key if self.version is None else (*key, self.version)
 
     def explain(self, segment_by: Sequence[str]) -> str:
         where = f" for {describe(segment_by, self.segment)}" if self.segment else ""

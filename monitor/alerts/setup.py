@@ -9,6 +9,7 @@ from monitor.alerts.detector import Detector
 from monitor.alerts.group import AlertGroup
 from monitor.segments.slots import Segment
 from monitor.settings import MonitorSettings
+from monitor.stats.counts import Counts
 from monitor.stats.metrics import DRIFT_SIGNALS, METRICS
 
 DRIFT_BUDGET = 0.05
@@ -21,11 +22,11 @@ class AlertSetup:
         self._file = file
 
     def drift(self) -> AlertGroup:
-        given = {(): self._file.predictions} if self._file else {}
+        given: dict[Segment, Counts] = {(): self._file.predictions} if self._file else {}
         return AlertGroup(_drift_watch(self._settings), [()], self._settings.threshold, given)
 
     def overall(self) -> AlertGroup:
-        given = {(): self._file.labelled} if self._file else {}
+        given: dict[Segment, Counts] = {(): self._file.labelled} if self._file else {}
         detector = _quality_watch(self._settings, for_segments=False)
         return AlertGroup(detector, [()], self._settings.threshold, given)
 

@@ -53,7 +53,7 @@ def test_an_alert_explains_itself():
     monitor, stream = settled(segments=["US", "DE", "BR"], segment_by=["country"])
     decayed = stream.take(20_000, {"BR": 0.55}, ["US", "DE", "BR"])
     changes = monitor.add(decayed)
-    row, alert = next((r, a) for r, a in changes if a.key == (False, "roc_auc", (), None))
+    row, alert = next((r, a) for r, a in changes if a.key == (False, "roc_auc", ()))
     span = slice(row + 1 - alert.span_events, row + 1)
     assert (alert.since, alert.fired_at) == (decayed.time[span.start], decayed.time[row])
     assert alert.value == pytest.approx(
@@ -260,5 +260,5 @@ def test_a_segment_that_fires_as_it_goes_idle_is_retired(size):
     later = stream.take(10, segments=["b"])
     parts = [last, later] if size == 249 else [Events.concat([last, later])]
     changes = [change for part in parts for change in monitor.add(part)]
-    endings = [a.ending for a in pages(changes) if a.key == (False, "roc_auc", ("a",), None)]
+    endings = [a.ending for a in pages(changes) if a.key == (False, "roc_auc", ("a",))]
     assert endings == [None, "retired"]
