@@ -1,20 +1,24 @@
 """`Windows`: all the windows that a monitor's settings ask for, over a group of series."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from numpy.typing import NDArray
+from msgspec.structs import replace
 
 from monitor.events import Events, Ints
 from monitor.saved import Saved
 from monitor.settings import MonitorSettings, Span
 from monitor.stats.counts import Batch, Counts
-from monitor.windows.count_window import CountWindows
+from monitor.windows.count_window import Columns, CountWindows, SavedRecentEvents
+from monitor.windows.resolution import FEW_SERIES
 from monitor.windows.time_window import SavedTimeWindow, TimeWindow
+from monitor.windows.waiting_events import SavedWaitingEvents, WaitingEvents
 
 
 class SavedWindows(Saved, frozen=True):
-    by_count: dict[str, NDArray[Any]] | None
+    by_count: SavedRecentEvents | None
+    summaries: Columns | None  # what a scale-out exporter has in place of `by_count`
     by_time: dict[int, SavedTimeWindow]  # by duration
+    waiting: SavedWaitingEvents | None
 
 
 class Windows:
@@ -23,14 +27,26 @@ class Windows:
     def __init__(
         self, settings: MonitorSettings, count_windows: type[CountWindows], capacity: int
     ) -> None:
+        threshold = settings.threshold
         self._spans = settings.windows
-        self._by_time = {s.duration: TimeWindow(s.duration) for s in self._spans if s.duration}
+        durations = [span.duration for span in self._spans if span.duration]
+        self._by_time = {duration: TimeWindow(duration, threshold) for duration in durations}
+        self._waiting = WaitingEvents(threshold)
         longest = max(span.events for span in self._spans)
-        self._by_count = count_windows(longest, capacity, settings.threshold) if longest else None
+        self._by_count = count_windows(longest, capacity, threshold) if longest else None
 
     def add(self, batch: Batch, slot: Ints, now: int, used: int) -> None:
         if self._by_count:
             self._by_count.add(batch, slot, used)
+        if not self._by_time:
+            return
+        has_room = used > FEW_SERIES and self._waiting.has_room(len(slot), used)
+        if len(slot) and (has_room or self._waiting):
+            self._waiting.add(batch.events, slot, now)
+        if has_room:
+            return
+        if self._waiting:
+            batch, slot = self._waiting.take()
         for window in self._by_time.values():
             window.add(batch, slot, now, used)
 
@@ -39,7 +55,7 @@ class Windows:
         return {
             str(span): self._by_count.counts(span.events, used)
             if self._by_count and span.events
-            else self._by_time[span.duration].counts(now, used)
+            else self._by_time[span.duration].counts(now, used, self._waiting)
             for span in self._spans
         }
 
@@ -60,25 +76,49 @@ class Windows:
         return self._by_count.last(0, events) if self._by_count else None
 
     def clear(self, slot: int) -> None:
-        """A slot is reused only once its old segment's events have left the time windows."""
+        """Empty a slot's count windows. Its events must have left the time windows, or be moved."""
         if self._by_count:
             self._by_count.clear(slot)
 
+    def move(self, slots: Sequence[int], into: int) -> None:
+        """Hand what the time windows hold of the series in `slots` to `into`. -1 drops it."""
+        self._waiting.move(slots, into)
+        for window in self._by_time.values():
+            window.move(slots, into)
+
     def snapshot(self, used: int) -> SavedWindows:
+        by_count = self._by_count.snapshot(used) if self._by_count else None
         return SavedWindows(
-            by_count=self._by_count.snapshot(used) if self._by_count else None,
+            by_count=by_count if isinstance(by_count, SavedRecentEvents) else None,
+            summaries=by_count if isinstance(by_count, dict) else None,
             by_time={duration: window.snapshot() for duration, window in self._by_time.items()},
+            waiting=self._waiting.snapshot(),
         )
 
     def restore(
-        self, saved: SavedWindows, *, new_times: bool, new_threshold: bool, new_challengers: bool
+        self,
+        saved: SavedWindows,
+        *,
+        new_times: bool,
+        new_challengers: bool,
+        new_threshold: bool = False,
     ) -> None:
         """The flags say which settings have changed since `saved` was counted."""
-        if self._by_count and saved.by_count is not None:
-            columns = dict(saved.by_count)
+        if self._by_count and saved.by_count:
+            columns = dict(saved.by_count.columns)
             if new_challengers:
                 columns.pop("challengers", None)
-            self._by_count.restore(columns)
-        for duration, window in self._by_time.items():
-            if duration in saved.by_time and not new_times and not new_threshold:
-                window.restore(saved.by_time[duration])
+            self._by_count.restore(replace(saved.by_count, columns=columns))
+        elif self._by_count and saved.summaries:
+            self._by_count.restore(saved.summaries)
+        if new_times:
+            return
+        kept = [window for window in self._by_time.values() if window.duration in saved.by_time]
+        for window in kept:
+            window.restore(saved.by_time[window.duration])
+        if saved.waiting and kept:
+            self._waiting.restore(saved.waiting)
+            if len(kept) < len(self._by_time):  # a new window holds only what comes from now on
+                batch, slot = self._waiting.take()
+                for window in kept:
+                    window.add(batch, slot, saved.waiting.now, int(slot.max()) + 1)

@@ -9,22 +9,12 @@ from sklearn.metrics import roc_auc_score
 from monitor.core.monitor import Monitor
 from monitor.events import HOUR, SECOND, Coded
 from monitor.stats.metrics import METRICS
-from monitor.stats.sums import COUNT, FN, FP, TN, TP
+from monitor.stats.sums import COUNT
 from tests.support import truth
 from tests.support.streams import START, Stream, events, settings
+from tests.windows.helpers import confusion, fed
 
 TOLERANCE = {"roc_auc": 1e-4, "average_precision": 1e-3}
-
-
-def confusion(track, window, slot=0):
-    return track.windows[window].sums[slot, [TN, FP, FN, TP]].tolist()
-
-
-def fed(all_events, pieces=1, **keys):
-    monitor = Monitor(settings(**keys))
-    for rows in np.array_split(np.arange(len(all_events)), pieces):
-        monitor.add(all_events[rows])
-    return monitor
 
 
 def assert_like_sklearn(report, window, score, label, weight=None):
