@@ -105,7 +105,8 @@ def main(segments=SEGMENTS):
     model.run(max(2, segments // 50), BATCH, segments=segments)
     for name, own in ("one series", single), (f"{segments:,} segments", model):
         times = fill_history(own)
-        size = sum(block.nbytes for block in own.history.snapshot().values()) / 1e6
+        saved = own.history.snapshot()
+        size = sum(block.nbytes for key, block in saved.items() if key.endswith("points")) / 1e6
         print(
             f"history, {name}: {size:.1f} MB; a record takes {statistics.mean(times):.2f} ms "
             f"on average, {max(times):.2f} ms at most"

@@ -76,6 +76,14 @@ def _alerts() -> None:
     monitor.add(Events(score, label, row * SECOND, segment))
     monitor.report().drift("1h")
 
+    # Many segments keep their windows in compact forms, which have kernels of their own.
+    row = np.arange(10_000)
+    codes = np.where(row < 50, row, 0).astype(np.int32)
+    segment = Coded(codes, [(str(code),) for code in range(50)])
+    monitor = Monitor(MonitorSettings("warm", "warm", segment_by=("s",)))
+    monitor.add(Events(row / 1e4, (row % 2).astype(np.int8), row * SECOND, segment))
+    monitor.report()
+
 
 def _reading() -> None:
     import numpy as np
@@ -99,20 +107,9 @@ def _reading() -> None:
 
 
 def _join() -> None:
-    import numpy as np
+    from monitor.join.warm_up import warm_up
 
-    from monitor.decode.ids import hash_ids
-    from monitor.join.index import MIN_CAPACITY, Index
-    from monitor.join.table import Rules
-
-    time = np.arange(MIN_CAPACITY)  # enough to make the index grow
-    ids = hash_ids(time.tolist())
-    index = Index(Rules(1, 1, 1), 0)
-    index.add_predictions(ids, time, time)
-    index.add_labels(ids, time, np.ones(len(time), np.int8))
-    index.resolve(ids, time, time, release=True, lenient=0)
-    index.expire_predictions(ids, time, time, len(time))
-    index.expire_labels(ids, time, len(time))
+    warm_up()
 
 
 PARTS = {"alerts": _alerts, "reading": _reading, "join": _join}
