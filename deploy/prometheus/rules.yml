@@ -38,6 +38,9 @@ groups:
             {{- with printf "floor(last_over_time(scorewatch_alert_since_timestamp_seconds%s))" $own | query -}}
               , since {{ . | first | value | humanizeTimestamp }}
             {{- end }}.
+            {{- range printf "max by (version) (last_over_time(scorewatch_version_alert_firing%s))" $own | query }}
+              {{- printf " It fires for version %q." .Labels.version }}
+            {{- end }}
           runbook_url: docs/runbook.md#scorewatchmodeldecay
 
       - alert: ScorewatchSegmentDecay
@@ -224,7 +227,7 @@ groups:
           max without (instance, pod) (
             (increase(scorewatch_events_overflowed_total[1h]) >= 100)
               / increase(scorewatch_events_total[1h])
-          ) > 0.2
+          ) > 0.1
         for: 1h
         keep_firing_for: 1h
         labels: {severity: warning}

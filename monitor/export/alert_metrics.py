@@ -67,7 +67,18 @@ def add_alerts(out: Families, report: Report, own: LabelSet) -> None:
         help = "1 while a signal that needs no labels has moved."
         out.gauge("drift_firing", help, {**own, "metric": name}, name in drifting)
 
-    for alert in drops:
+    for alert in overall:
+        if alert.version is not None:
+            labels = {**own, "metric": alert.metric, "version": alert.version}
+            if alert.pages:
+                out.gauge("version_alert_firing", "1 while this version pages.", labels, 1)
+            else:
+                help = "1 while there is a warning about this version."
+                out.gauge("version_warning_firing", help, labels | {"cause": alert.cause}, 1)
+
+    # Several versions may fire for one metric. The latest alert that pages speaks for them.
+    ranked = sorted(drops, key=lambda alert: (alert.pages, alert.fired_at))
+    for alert in {alert.metric: alert for alert in ranked}.values():
         labels = {**own, "metric": alert.metric}
         out.gauge("alert_value", "The metric over the span that fired.", labels, alert.value)
         help = "The baseline or floor that it fired against."
@@ -90,7 +101,8 @@ def add_segment_alerts(out: Families, report: Report, labels: Mapping[Segment, L
     out.gauges("segment_alert_firing", help, samples)
 
     # This one has no `cause` label, as a segment field may have that name.
-    samples = (({**labels[a.segment], "metric": a.metric}, True) for a in alerts if not a.pages)
+    explained = {(a.segment, a.metric) for a in alerts if not a.pages and a.cause in TRAFFIC_CAUSES}
+    samples = (({**labels[segment], "metric": name}, True) for segment, name in sorted(explained))
     help = "1 while a metric is below its baseline, and the segment's prevalence explains that."
     out.gauges("segment_explained_drop_firing", help, samples)
 

@@ -44,6 +44,7 @@ def alert(found: "Alert", segment_by: Sequence[str]) -> Document:
     return {
         "metric": found.metric,
         "segment": segment(found.segment, segment_by),
+        "version": found.version,
         "pages": found.pages,
         "cause": found.cause,
         "against": found.against,

@@ -62,6 +62,15 @@ CASES = {
             "since 2023-11-14 22:13:20 +0000 UTC.",
         },
     ),
+    "decay names its version": Case(
+        "ModelDecay",
+        {f"alert_firing{{{AUC}}}": ON, f'version_alert_firing{{{AUC},version="v9"}}': "_x10 1x9"},
+        {AUC: range(10, 20)},
+        {
+            "summary": "m: roc_auc has decayed",
+            "description": 'roc_auc is significantly worse. It fires for version "v9".',
+        },
+    ),
     "decay pages without its figures": Case(
         "ModelDecay",
         {f"alert_firing{{{AUC}}}": ON},

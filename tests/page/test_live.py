@@ -35,7 +35,7 @@ def publish(browser, server, status):
 
 def test_it_opens_on_the_unwell_model_and_says_since_when_and_why(browser, fraud):
     churn = Model(name="churn").run(15)
-    alert = next(a for a in fraud.alerts.values() if a.key == (False, "roc_auc", ()))
+    alert = next(a for a in fraud.alerts.values() if a.key == (False, "roc_auc", (), None))
     rejected = {"bad_score": 1234}
     with serving(status_of(churn.status(), fraud.status(rejected=rejected))) as server:
         browser.open(server.url)

@@ -6,7 +6,6 @@ import numpy as np
 from msgspec.structs import asdict
 
 from monitor.alerts.alert import Alert, Shortfall
-from monitor.alerts.arrays import GATHERING
 from monitor.alerts.baseline_status import REFUSALS
 from monitor.core.history import Timeline, Trace, judged_until, predicted_until
 from monitor.core.report import LabelReport, Report
@@ -232,7 +231,7 @@ def _baselines(report: Report, segment: Segment) -> dict[str, float]:
 
 
 def _baseline_bins(group: SeriesReport, slot: int) -> Floats:
-    return NO_BINS if group.phases[slot] == GATHERING else group.baselines[slot].bins
+    return group.baselines[slot].bins if group.reference.is_armed[slot] else NO_BINS
 
 
 def _unlabelled(bins: Floats) -> Floats:

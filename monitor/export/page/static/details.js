@@ -142,6 +142,7 @@ function pastCard({ status, monitor }) {
     const name = [
       status.definitions[alert.metric].title,
       segment.length > 0 && ` for ${segmentName(monitor.segment_by, segment)}`,
+      inVersion(alert),
     ];
     const options = { reveal: true, title: alert.explanation };
     return [

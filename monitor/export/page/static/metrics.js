@@ -3,7 +3,8 @@
 const TILES = 5;
 
 function firingAlert({ series }, name) {
-  return series.alerts?.find((alert) => alert.metric === name && !alert.resolved_at);
+  const firing = series.alerts?.filter((alert) => alert.metric === name && !alert.resolved_at);
+  return firing?.find((alert) => alert.pages) ?? firing?.[0];
 }
 
 // A level, and a word for it.

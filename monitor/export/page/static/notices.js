@@ -8,10 +8,11 @@ const SILENCES = {
   labels_stalled: ["Labels have stalled", "Predictions wait to be judged until they return."],
 };
 
-// Causes for which a drop is a warning.
+// Why a drop is only a warning.
 const CAUSES = {
-  prevalence: "the share of positives",
-  mix: "the mix of segments",
+  prevalence: "which the share of positives explains",
+  mix: "which the mix of segments explains",
+  retired_version: "which no longer serves",
 };
 
 const RAISE_SHOWN = 7 * 86400; // seconds for which a raised baseline has a notice
@@ -93,7 +94,7 @@ function alertLine({ status, monitor }, alert) {
       ? "Scores have drifted"
       : `${title} ${verb} to ${fixed(alert.value)}`;
   const where = segment.length ? ` for ${segmentName(monitor.segment_by, segment)}` : "";
-  const why = !alert.pages && !alert.drift && `, which ${CAUSES[alert.cause]} explains`;
+  const why = !alert.pages && !alert.drift && `, ${CAUSES[alert.cause]}`;
   const changes = {
     metric: alert.metric,
     segment,
@@ -105,7 +106,7 @@ function alertLine({ status, monitor }, alert) {
     "div.alert",
     el(
       "div.toolbar",
-      el("strong", link("a", changes, { reveal: true }, what, where, why)),
+      el("strong", link("a", changes, { reveal: true }, what, where, inVersion(alert), why)),
       el(
         "span.muted",
         `${alert.pages ? "Fired" : "Warning since"} ${dateTime(alert.fired_at)}${ago}`,

@@ -8,14 +8,15 @@ function health(monitor) {
   if (monitor.silences.length) return ["bad", sentence(spaced(monitor.silences[0])).slice(0, -1)];
   if (Object.keys(monitor.problems).length) return ["warn", "Check setup"];
   if (monitor.baseline.refused) return ["warn", "Not armed"];
-  if (monitor.alerts.some((alert) => !alert.drift)) return ["warn", "Traffic changed"];
-  if (monitor.alerts.length) return ["warn", "Drift"];
+  const causes = monitor.alerts.map((alert) => alert.cause);
+  if (causes.includes("prevalence") || causes.includes("mix")) return ["warn", "Traffic changed"];
+  if (causes.includes("scores")) return ["warn", "Drift"];
   const doubts = [
     monitor.worse_than_previous,
     monitor.worse_than_overall,
     monitor.estimate_warnings,
   ];
-  if (doubts.flat().length) return ["warn", "Warning"];
+  if (causes.length || doubts.flat().length) return ["warn", "Warning"];
   return monitor.state === "armed" ? ["good", "Healthy"] : ["wait", STATES[monitor.state][0]];
 }
 

@@ -46,3 +46,5 @@ const segmentName = (fields, values) => fields.map((f, i) => `${f} = ${values[i]
 function segmentOf(monitor, alert) {
   return Object.keys(alert.segment).length ? monitor.segment_by.map((f) => alert.segment[f]) : [];
 }
+
+const inVersion = ({ version }) => version != null && ` in version ${version}`;
