@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from monitor.kafka import broker_fetcher, offset_commits, reader
-from tests.support.brokers import Mock, Noida, full_broker
+from tests.support.brokers import Mock
 from tests.support.scripted_broker import Scripted
 
 
@@ -25,18 +25,6 @@ def said(caplog):
 @pytest.fixture
 def mock():
     with Mock() as broker:
-        yield broker
-
-
-@pytest.fixture
-def noida():
-    with Noida() as broker:
-        yield broker
-
-
-@pytest.fixture
-def full():
-    with full_broker() as broker:
         yield broker
 
 

@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import pytest
 from kafka.errors import KafkaError
 
-from monitor.kafka import reader
+from monitor.kafka import client, reader
 from monitor.kafka.client import Consumer
 from tests.kafka.watching import Watch, numbered
 from tests.support.brokers import PATIENCE, Mock, free_port
 from tests.support.scripted_broker import FETCH, METADATA
 
-COMMIT, FIND_COORDINATOR = 8, 10
+COMMIT = 8  # the API key
 
 
 def resources():
@@ -42,19 +42,6 @@ def test_down_at_the_start_and_again_later(mock, said, caplog):
         watch.expect(numbered(0, 20))
         assert not watch.gaps and said("reading t again") >= 1
     assert {record.name for record in caplog.records} == {"scorewatch"}
-
-
-def test_a_broker_restart(noida):
-    noida.create_topic("t", 2)
-    noida.send("t", numbered(0, 10))
-    with Watch(noida) as watch:
-        watch.expect(numbered(0, 10))
-        noida.stop()
-        watch.until(lambda: not watch.status.up)
-        noida.start()
-        noida.send("t", numbered(10, 20))
-        watch.expect(numbered(0, 20))
-        assert not watch.gaps
 
 
 def test_connections_cut_at_random_under_load(scripted):
@@ -191,30 +178,19 @@ def test_a_partition_without_a_leader_holds_up_no_other(scripted):
         watch.expect([b"early", b"late"])
 
 
-def test_a_topic_that_may_not_be_described(mock):
-    mock.create_topic("t")
-    mock.send("t", [b"x"])
-    mock.fail_topic("t", 29)
-    with Watch(mock) as watch:
-        assert watch.problem("not authorized to read topic t").missing == {"t"}
-        mock.fail_topic("t", 0)
-        watch.expect([b"x"])
-
-
-@pytest.mark.parametrize(("code", "words"), [(29, "not authorized"), (56, "cannot be fetched")])
-def test_a_refused_fetch_is_reported_and_not_hammered(scripted, code, words):
+def test_a_refused_fetch_is_reported_and_not_hammered(scripted):
     [log] = scripted.create_topic("t")
     log.append([b"x"])
-    log.error = code
+    log.error = 56  # a failed disk
     with Watch(scripted) as watch:
-        assert watch.problem(words).lag == {"t": {0: 1}}
+        assert watch.problem("cannot be fetched").lag == {"t": {0: 1}}
         watch.refreshes(3)
         assert scripted.requests[FETCH] <= scripted.requests[METADATA]
         log.error = 0
         watch.expect([b"x"])
 
 
-def test_a_quota_is_waited_out(scripted):
+def test_the_delay_of_a_quota_is_kept(scripted):
     scripted.create_topic("t")[0].append([b"x"])
     scripted.throttle_ms, times = 300, []
 
@@ -230,17 +206,35 @@ def test_a_quota_is_waited_out(scripted):
     assert times[1] - times[0] >= 0.3
 
 
-@pytest.mark.parametrize(("request_", "code"), [(FIND_COORDINATOR, 30), (COMMIT, 15)])
-def test_reading_does_not_need_the_group(mock, said, request_, code):
+@pytest.mark.parametrize(
+    ("quota", "limit"), [("consumer_byte_rate", 2000), ("request_percentage", 0.001)]
+)
+def test_a_quota_is_named_and_loses_nothing(kafka, said, monkeypatch, quota, limit):
+    monkeypatch.setattr(client, "_THROTTLE_MEMORY", 0.5)
+    monkeypatch.setattr(reader, "_SLOWEST_REFRESH", 0.5)
+    values = numbered(0, 250, 100)
+    kafka.create_topic("t")
+    kafka.send("t", values, batch_num_messages=10)
+    kafka.set_quota(quota, quota, limit)
+    with Watch(kafka, client={"client_id": quota, "max_partition_fetch_bytes": "5000"}) as watch:
+        watch.until(lambda: said(f"a quota throttles client {quota}"))
+        assert watch.status.throttle_seconds > 0
+        kafka.set_quota(quota, quota, None)
+        watch.expect(values)
+        watch.until(lambda: said("no longer throttles"))
+        assert watch.status.throttle_seconds == 0 and not said("no broker has answered")
+
+
+def test_reading_does_not_need_the_groups_coordinator(mock, said):
     mock.create_topic("t")
     mock.send("t", numbered(0, 5))
-    mock.fail_requests(request_, [code] * 5000)
+    mock.fail_requests(COMMIT, [15] * 5000)
     with Watch(mock) as watch:
         watch.expect(numbered(0, 5))
         watch.reader.commit_offsets(watch.positions)
         watch.until(lambda: said("cannot commit to group scorewatch"))
         mock.send("t", numbered(5, 9))
         watch.expect(numbered(0, 9))
-        mock.stop_failing(request_)
+        mock.stop_failing(COMMIT)
         watch.until(lambda: said("committing to group scorewatch again"))
         assert (mock.committed("scorewatch", "t", 1), said("cannot commit")) == ({0: 5}, 1)

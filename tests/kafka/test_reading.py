@@ -2,11 +2,10 @@
 
 import random
 import time
-import uuid
 
-import confluent_kafka
 import pytest
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from confluent_kafka.admin import NewTopic
+from kafka import KafkaProducer, TopicPartition
 
 from monitor.config.schema import KafkaSettings
 from monitor.errors import RunError
@@ -16,85 +15,109 @@ from monitor.kafka.options import client_options
 from monitor.kafka.reader import Position
 from monitor.kafka.recent import recent
 from tests.kafka.watching import Watch, numbered
-from tests.support.brokers import PATIENCE, Mock
+from tests.support.brokers import PATIENCE
+from tests.support.daemon import until
 from tests.support.record_batches import CODECS, T0, rows
 from tests.support.scripted_broker import FETCH, Scripted
 
 
-@pytest.mark.parametrize("kind", ["mock", "full"])
-def test_agrees_with_stock_poll(kind, request):
-    broker, rng, topic = request.getfixturevalue(kind), random.Random(1), f"t{uuid.uuid4().hex}"
-    broker.create_topic(topic, 3)
-    sent = []
+def in_partition_order(found):
+    return sorted(found, key=lambda row: row[0])
+
+
+def transaction(producer, topic, values, keys=None):
+    """Begin a transaction, and write these values in it."""
+    producer.begin_transaction()
+    for value, key in zip(values, keys or [None] * len(values), strict=True):
+        producer.produce(topic, value, key, headers={"trace": b"\xff"})
+    producer.flush(PATIENCE)
+
+
+def agrees_with_java(kafka, topic):
+    """Returns the rows. The reader gives a null key as an empty one."""
+    expected = [(*row[:3], row[3] or b"", row[4]) for row in kafka.read_with_java(topic)]
+    with Watch(kafka, [topic]) as watch:
+        watch.expect([row[4] for row in expected])
+        assert in_partition_order(watch.rows) == in_partition_order(expected)
+        assert watch.reader.started() and not watch.gaps
+        assert (
+            watch.status.ends[topic] == watch.positions[topic].offsets == kafka.end_offsets(topic)
+        )
+        assert set(watch.status.lag[topic].values()) == {0}
+    return expected
+
+
+@pytest.mark.parametrize("time_type", ["CreateTime", "LogAppendTime"])
+def test_every_codec_and_interleaved_transactions_are_read_as_by_java(kafka, time_type):
+    rng = random.Random(1)
+    kafka.create_topic("t", 3, message_timestamp_type=time_type)
+    committing, aborting = kafka.transactional_producer(), kafka.transactional_producer()
     for codec in CODECS:
         values = [rng.choice([None, b"", b"a\nb", b"x" * rng.randrange(3000)]) for _ in range(200)]
         keys = [rng.choice([None, b"", rng.randbytes(5)]) for _ in values]
         times = [time.time() * 1000 - rng.randrange(10**6) for _ in values]
-        broker.send(topic, values, keys=keys, times_ms=times, compression_type=codec)
-        sent += values
-    with Watch(broker, [topic]) as watch:
-        watch.expect(sent)
-        assert watch.reader.started()
-        assert watch.status.ends[topic] == watch.positions[topic].offsets
-        assert watch.status.lag == {topic: {0: 0, 1: 0, 2: 0}}
-    options = client_options(KafkaSettings(broker.address, client=broker.client))
-    expected, deadline = [], time.monotonic() + PATIENCE
-    with KafkaConsumer(**options) as stock:
-        stock.assign([TopicPartition(topic, number) for number in range(3)])
-        stock.seek_to_beginning()
-        while len(expected) < len(sent) and time.monotonic() < deadline:
-            for part in stock.poll(100).values():
-                expected += [
-                    (r.partition, r.offset, r.timestamp, r.key or b"", r.value) for r in part
-                ]
-    assert sorted(watch.rows, key=lambda row: row[0]) == sorted(expected, key=lambda row: row[0])
+        transaction(aborting, "t", [b"aborted"] * 20, keys[:20])
+        kafka.send("t", values, keys=keys, times_ms=times, compression_type=codec)
+        transaction(committing, "t", values[:20], keys[:20])
+        aborting.abort_transaction(PATIENCE)
+        committing.commit_transaction(PATIENCE)
+        committing, aborting = aborting, committing
+    until(lambda: not kafka.has_open_transaction("t"))
+    assert len(agrees_with_java(kafka, "t")) == 220 * len(CODECS)
 
 
-def test_only_committed_records_count_and_lag_reaches_zero(full):
-    topic = f"t{uuid.uuid4().hex}"
-    full.create_topic(topic)
+def test_a_compacted_topic_is_read_as_by_java(kafka):
+    kafka.create_topic("t", cleanup_policy="compact", segment_ms=1000, min_cleanable_dirty_ratio=0)
+    keys = [b"%d" % (number * number % 37) for number in range(500)]
+    old = [T0] * len(keys)
+    kafka.send("t", [*numbered(0, 499), None], keys=keys, times_ms=old, batch_num_messages=30)
+    kafka.send("t", [b"starts a new segment"], keys=[b"last"])
 
-    def write(values):
-        # A producer each: noida reports an abort for ever, which hides its later transactions.
-        settings = {**full.connection(), "transactional.id": uuid.uuid4().hex}
-        producer = confluent_kafka.Producer(settings)
-        producer.init_transactions(PATIENCE)
-        producer.begin_transaction()
-        for value in values:
-            producer.produce(topic, value)
-        producer.flush(PATIENCE)
-        return producer
+    def is_compacted():
+        with Watch(kafka) as watch:
+            watch.until(watch.reader.started)
+            return len(watch.rows) == len(set(keys)) + 1
 
-    write(numbered(0, 5)).commit_transaction(PATIENCE)
-    producer = write([b"aborted"] * 5)
-    with Watch(full, [topic]) as watch:
+    until(is_compacted)
+    assert [row[4] for row in agrees_with_java(kafka, "t")[-2:]] == [None, b"starts a new segment"]
+
+
+def test_only_committed_records_count_and_lag_reaches_zero(kafka):
+    kafka.create_topic("t")
+    producer = kafka.transactional_producer()
+    transaction(producer, "t", numbered(0, 5))
+    producer.commit_transaction(PATIENCE)
+    transaction(producer, "t", [b"aborted"] * 5)
+    kafka.send("t", [b"behind the open transaction"])
+    with Watch(kafka) as watch:
         watch.expect(numbered(0, 5))  # an open transaction is no backlog
         producer.abort_transaction(PATIENCE)
-        watch.until(lambda: watch.positions[topic].offsets == {0: 12})
-        write(numbered(5, 9)).commit_transaction(PATIENCE)
-        watch.expect(numbered(0, 9))
-        assert (watch.positions[topic].offsets, watch.gaps) == ({0: 17}, [])
+        watch.until(lambda: watch.positions["t"].offsets == {0: 13})
+        transaction(producer, "t", numbered(5, 9))
+        producer.commit_transaction(PATIENCE)
+        watch.expect([*numbered(0, 9), b"behind the open transaction"])
+        assert (watch.positions["t"].offsets, watch.gaps) == ({0: 18}, [])
 
 
-def test_a_saved_position_inside_a_batch_and_a_partition_added_since(mock):
-    mock.create_topic("t", 2)
-    mock.send("t", numbered(0, 10), 0)
-    mock.send("t", numbered(10, 20), 1)
-    with Watch(mock, saved={"t": Position(None, {0: 7})}, start="latest") as watch:
+def test_a_saved_position_inside_a_batch_and_a_partition_added_since(kafka):
+    kafka.create_topic("t", 2)
+    kafka.send("t", numbered(0, 10), 0)
+    kafka.send("t", numbered(10, 20), 1)
+    with Watch(kafka, saved={"t": Position(None, {0: 7})}, start="latest") as watch:
         watch.expect(numbered(7, 20))
         assert watch.positions["t"].topic_id and not watch.gaps
 
 
-def test_latest_reports_its_first_position_and_reads_later_topics_whole(mock):
-    mock.create_topic("t", 2)
-    mock.send("t", numbered(0, 10))
-    with Watch(mock, ["t", "later"], start="latest") as watch:
+def test_latest_reports_its_first_position_and_reads_later_topics_whole(kafka):
+    kafka.create_topic("t", 2)
+    kafka.send("t", numbered(0, 10))
+    with Watch(kafka, ["t", "later"], start="latest") as watch:
         watch.until(lambda: "t" in watch.positions)
         assert (watch.positions["t"].offsets, watch.rounds) == ({0: 5, 1: 5}, [0])
         assert not watch.reader.started()
-        mock.create_topic("later")
-        mock.send("later", numbered(20, 30))
-        mock.send("t", numbered(10, 20))
+        kafka.create_topic("later")
+        kafka.send("later", numbered(20, 30))
+        kafka.send("t", numbered(10, 20))
         watch.expect(numbered(10, 30))
         assert watch.reader.started()
 
@@ -115,13 +138,27 @@ def test_byte_limits_starve_no_topic_or_partition(versions):
             assert not watch.gaps
 
 
-def test_many_topics_in_one_fetch(mock):
+def test_byte_limits_starve_nothing_on_apache_kafka(kafka):
+    rng, sent = random.Random(2), []
+    for topic, partitions in [("t", 5), ("u", 2)]:
+        kafka.create_topic(topic, partitions)
+        for batch_records in (1, 9, 40, 200):
+            values = numbered(len(sent), len(sent) + 200 * partitions, rng.randrange(80, 120))
+            kafka.send(topic, values, batch_num_messages=batch_records)
+            sent += values
+    limits = {"fetch_max_bytes": "15000", "max_partition_fetch_bytes": "3000"}
+    with Watch(kafka, ["t", "u"], client=limits) as watch:
+        watch.expect(sent)
+        assert not watch.gaps
+
+
+def test_many_topics_in_one_fetch(kafka):
     topics = [f"t{number}" for number in range(130)]
-    for topic in topics:
-        mock.create_topic(topic)
+    kafka.admin.create_topics([NewTopic(topic, 1) for topic in topics[:-1]])
+    kafka.create_topic(topics[-1])
     for topic in topics[::43]:
-        mock.send(topic, [topic])
-    with Watch(mock, topics) as watch:
+        kafka.send(topic, [topic])
+    with Watch(kafka, topics) as watch:
         watch.expect([topic.encode() for topic in topics[::43]])
 
 
@@ -171,27 +208,35 @@ def test_a_live_trickle_is_fetched_at_a_steady_pace(scripted, monkeypatch):
     assert scripted.requests[FETCH] <= (time.monotonic() - began) / 0.1 + refreshes + 3
 
 
-def test_a_rack_reads_from_the_replica_that_the_leader_names():
-    with Mock(2) as broker:
-        broker.create_topic("t")
-        broker.set_leader("t", 0, 1)
-        broker.set_follower("t", 0, 2)
-        broker.send("t", numbered(0, 10))
-        with Watch(broker, client={"client_rack": "b"}) as watch:
-            watch.expect(numbered(0, 10))
-            broker.set_follower("t", 0, -1)
-            broker.down(2)
-            broker.send("t", numbered(10, 20))
-            watch.expect(numbered(0, 20))
+@pytest.mark.parametrize("beside_a_busy_topic", [False, True])
+def test_slow_reads_from_tiered_storage_are_waited_for(scripted, beside_a_busy_topic):
+    """Kafka before 3.8 gives a remote read only as long as the fetch's wait."""
+    [remote] = scripted.create_topic("t")
+    [busy] = scripted.create_topic("busy")
+    remote.append([b"old"])
+    remote.read_ms = 700
+    if beside_a_busy_topic:
+        scripted.edit = lambda key, data: (key == FETCH and busy.append([b"new"])) or data
+
+    def has_old():
+        return b"old" in [row[4] for row in watch.rows]
+
+    with Watch(scripted, ["t", "busy"]) as watch:
+        watch.until(has_old)
+    with Watch(scripted, ["t", "busy"], client={"fetch_max_wait_ms": "50"}) as watch:
+        watch.problem("tiered storage, raise fetch_max_wait_ms")
+        assert not has_old()
+        remote.read_ms = 30
+        watch.until(lambda: has_old() and not watch.status.problem)
 
 
-def test_positions_are_mirrored_to_the_group(mock):
-    mock.create_topic("t", 2)
-    mock.send("t", numbered(0, 9))
-    with Watch(mock, group="lag") as watch:
+def test_positions_are_committed_to_the_group(kafka):
+    kafka.create_topic("t", 2)
+    kafka.send("t", numbered(0, 9))
+    with Watch(kafka, group="lag") as watch:
         watch.expect(numbered(0, 9))
         watch.reader.commit_offsets(watch.positions)
-        watch.until(lambda: mock.committed("lag", "t", 2) == {0: 5, 1: 4})
+        watch.until(lambda: kafka.committed("lag", "t", 2) == {0: 5, 1: 4})
 
 
 def test_recent_gives_the_newest_records(mock):
@@ -209,10 +254,9 @@ def test_recent_gives_the_newest_records(mock):
         recent(kafka, "t", 5, False)
 
 
-def test_the_options_serve_kafka_pythons_producer_and_a_group_member(mock):
-    mock.create_topic("t")
-    mock.control("group_initial_rebalance_delay_ms", 0)
-    options = client_options(KafkaSettings(mock.address, client=mock.client))
+def test_the_options_serve_kafka_pythons_producer_and_a_group_member(kafka):
+    kafka.create_topic("t")
+    options = client_options(KafkaSettings(kafka.address, client=kafka.client))
     producer = KafkaProducer(
         **{k: v for k, v in options.items() if k in KafkaProducer.DEFAULT_CONFIG}
     )
@@ -224,7 +268,7 @@ def test_the_options_serve_kafka_pythons_producer_and_a_group_member(mock):
         while not member.assignment() and time.monotonic() < deadline:
             member.poll(1000)
         assert member.assignment() == {TopicPartition("t", 0)}
-    assert mock.topics() == {"t"}
+    assert kafka.topics() == {"t"}
 
 
 def test_only_assigned_partitions_are_read_and_the_rest_is_watched(scripted):

@@ -5,67 +5,67 @@ import pytest
 from monitor.kafka import reader, topic_state
 from monitor.kafka.reader import Position
 from tests.kafka.watching import Watch, numbered
+from tests.support.daemon import until
+from tests.support.record_batches import T0
 from tests.support.scripted_broker import METADATA
 
 
-@pytest.mark.parametrize("kind", ["mock", "noida"])
-def test_a_topic_that_is_missing_then_made_deleted_and_made_again(kind, request, said):
-    broker = request.getfixturevalue(kind)
-    with Watch(broker) as watch:
+def test_a_topic_that_is_missing_then_made_deleted_and_made_again(kafka, said):
+    with Watch(kafka) as watch:
         status = watch.problem("topic t does not exist")
         watch.refreshes(3)
         assert (status.up, status.missing, said("does not exist")) == (True, {"t"}, 1)
-        assert "t" not in broker.topics() and not watch.reader.started()
-        broker.create_topic("t", 2)
-        broker.send("t", numbered(0, 10))
+        assert "t" not in kafka.topics() and not watch.reader.started()
+        kafka.create_topic("t", 2)
+        kafka.send("t", numbered(0, 10))
         watch.expect(numbered(0, 10))
-        broker.delete_topic("t")
+        kafka.delete_topic("t")
         watch.problem("topic t does not exist")
         watch.reader.commit_offsets(watch.positions)
         watch.refreshes(2)
-        assert "t" not in broker.topics()
-        broker.create_topic("t", 1)
-        broker.send("t", numbered(10, 40))
+        assert "t" not in kafka.topics()
+        kafka.create_topic("t", 1)
+        kafka.send("t", numbered(10, 40))
         watch.expect(numbered(0, 40))
         assert watch.gaps == [(0, "recreated", 0), (1, "recreated", 0)]
         assert watch.positions["t"].offsets == {0: 30}
 
 
-@pytest.mark.parametrize(("kind", "refill"), [("mock", 50), ("mock", 3), ("noida", 3)])
-def test_a_topic_recreated_between_runs(kind, refill, request):
-    broker = request.getfixturevalue(kind)
-    broker.create_topic("t")
-    broker.send("t", numbered(100, 110))
-    with Watch(broker) as first:
+@pytest.mark.parametrize("refill", [50, 3])
+def test_a_topic_recreated_between_runs(kafka, refill):
+    kafka.create_topic("t")
+    kafka.send("t", numbered(100, 110))
+    with Watch(kafka) as first:
         first.expect(numbered(100, 110))
-    broker.delete_topic("t")
-    broker.create_topic("t")
-    broker.send("t", numbered(0, refill))
-    with Watch(broker, saved=first.positions, start="latest") as watch:
+    kafka.delete_topic("t")
+    kafka.create_topic("t")
+    kafka.send("t", numbered(0, refill))
+    with Watch(kafka, saved=first.positions, start="latest") as watch:
         watch.expect(numbered(0, refill))
         assert watch.gaps == [(0, "recreated", 0)]
 
 
-def test_a_topic_recreated_and_refilled_between_two_fetches(mock, monkeypatch):
+def test_a_topic_recreated_and_refilled_between_two_fetches(kafka, monkeypatch):
     monkeypatch.setattr(reader, "SURVEY_EVERY", 600)
     monkeypatch.setattr(reader, "_SLOWEST_REFRESH", 600)
-    mock.create_topic("t")
-    mock.send("t", numbered(0, 10))
-    with Watch(mock) as watch:
+    kafka.create_topic("t")
+    kafka.send("t", numbered(0, 10))
+    with Watch(kafka) as watch:
         watch.expect(numbered(0, 10))
-        mock.delete_topic("t")
-        mock.create_topic("t")
-        mock.send("t", numbered(10, 60))
+        kafka.delete_topic("t")
+        kafka.create_topic("t")
+        kafka.send("t", numbered(10, 60))
         watch.expect(numbered(0, 60))
         assert watch.gaps == [(0, "recreated", 0)]
 
 
-def test_without_topic_ids_fewer_partitions_mean_a_new_topic(noida):
-    noida.create_topic("t")
-    noida.send("t", numbered(0, 10))
-    with Watch(noida, saved={"t": Position(None, {0: 4, 1: 4})}) as watch:
+@pytest.mark.parametrize("saved", [{0: 4, 1: 4}, {0: 11}], ids=["fewer partitions", "shorter"])
+def test_without_topic_ids_a_smaller_topic_is_a_new_one(scripted, saved):
+    scripted.versions[METADATA] = 9
+    scripted.create_topic("t")[0].append(numbered(0, 10))
+    with Watch(scripted, saved={"t": Position(None, saved)}) as watch:
         watch.expect(numbered(0, 10))
-        assert watch.gaps == [(0, "recreated", 0), (1, "recreated", 0)]
+        assert watch.gaps == [(partition, "recreated", 0) for partition in saved]
 
 
 @pytest.mark.parametrize(
@@ -100,26 +100,37 @@ def test_a_topic_recreated_while_the_connection_was_lost(scripted):
         watch.expect(numbered(0, 30))
 
 
-def test_new_partitions_are_read_from_their_start(noida):
-    noida.create_topic("t")
-    with Watch(noida, start="latest") as watch:
+def test_new_partitions_are_read_from_their_start(kafka):
+    kafka.create_topic("t")
+    with Watch(kafka, start="latest") as watch:
         watch.expect([])
-        noida.grow_topic("t", 3)
-        noida.send("t", numbered(0, 30))
+        kafka.grow_topic("t", 3)
+        kafka.send("t", numbered(0, 30))
         watch.expect(numbered(0, 30))
         assert (watch.positions["t"].offsets, watch.gaps) == ({0: 10, 1: 10, 2: 10}, [])
 
 
-@pytest.mark.parametrize("kind", ["mock", "noida"])
-def test_a_position_lost_to_retention(kind, request, said):
-    broker = request.getfixturevalue(kind)
-    broker.create_topic("t")
-    broker.send("t", numbered(0, 50), batch_num_messages=10)
-    broker.delete_records("t", 0, 35)
-    with Watch(broker, saved={"t": Position(None, {0: 12})}) as watch:
+def test_records_that_expire_while_their_partition_is_held(kafka):
+    kafka.create_topic("t", retention_ms=3_600_000, segment_ms=1000)
+    with Watch(kafka) as watch:
+        watch.reader.hold("t", {0})
+        watch.until(lambda: watch.positions)
+        kafka.send("t", numbered(0, 40), times_ms=[T0] * 40)
+        kafka.send("t", numbered(40, 50))
+        until(lambda: kafka.start_offset("t", 0) == 40)
+        watch.reader.hold("t", set())
+        watch.expect(numbered(40, 50))
+        assert watch.gaps == [(0, "retention", 40)]
+
+
+def test_a_saved_position_lost_to_retention(kafka, said):
+    kafka.create_topic("t")
+    kafka.send("t", numbered(0, 50), batch_num_messages=10)
+    kafka.delete_records("t", 0, 35)
+    with Watch(kafka, saved={"t": Position(None, {0: 12})}) as watch:
         watch.expect(numbered(35, 50))
         assert (watch.gaps, said("from offset 12 to 35")) == ([(0, "retention", 23)], 1)
-    with Watch(broker) as watch:
+    with Watch(kafka) as watch:
         watch.expect(numbered(35, 50))
         assert not watch.gaps
 

@@ -15,8 +15,8 @@ def numbered(start, stop, size=0):
 
 
 class Watch:
-    def __init__(self, broker, topics=("t",), saved=None, client=None, **kafka):
-        settings = KafkaSettings(broker.address, client=broker.client | (client or {}), **kafka)
+    def __init__(self, broker, topics=("t",), saved=None, client=None, **keys):
+        settings = KafkaSettings(broker.address, client=broker.client | (client or {}), **keys)
         self.reader = TopicReader(
             settings, dict.fromkeys(topics, RecordParts(keys=True)), saved or {}
         )

@@ -7,17 +7,26 @@ broker settings, starts its own cluster: `with ApacheKafka(brokers=3) as cluster
 import base64
 import json
 import os
+import socket
 import subprocess
 import tempfile
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import trustme
-from confluent_kafka import ConsumerGroupState, KafkaException, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupState,
+    IsolationLevel,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka import admin as requests
 from cryptography.hazmat.primitives import serialization as formats
+from kafka.protocol.admin import AlterClientQuotasRequest, AlterClientQuotasResponse
 
 from tests.support import jvm
 from tests.support.brokers import PATIENCE, Writable, free_port
@@ -149,6 +158,7 @@ class ApacheKafka(Writable):
             "listener.security.protocol.map": ",".join(protocols),
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": ",".join(voters),
+            "broker.rack": f"rack-{node}",
             "default.replication.factor": len(self.nodes),
             "offsets.topic.replication.factor": len(self.nodes),
             "transaction.state.log.replication.factor": len(self.nodes),
@@ -166,10 +176,15 @@ class ApacheKafka(Writable):
         names = self.admin.list_topics(timeout=PATIENCE).topics
         return {name for name in names if not name.startswith("__")}
 
-    def create_topic(self, name, partitions=1, **config):
-        """`config` has Kafka's topic settings, with `_` for `.`: `cleanup_policy="compact"`."""
+    def create_topic(self, name, partitions=1, replicas=None, **config):
+        """`config` has Kafka's topic settings, with `_` for `.`: `cleanup_policy="compact"`.
+
+        `replicas` lists the brokers of every partition, the leader first.
+        """
         named = {key.replace("_", "."): str(value) for key, value in config.items()}
-        _results(self.admin.create_topics([requests.NewTopic(name, partitions, config=named)]))
+        placement = {"replica_assignment": [replicas] * partitions} if replicas else {}
+        topic = requests.NewTopic(name, partitions, config=named, **placement)
+        _results(self.admin.create_topics([topic]))
         self._wait_for_partitions(name, partitions)
 
     def grow_topic(self, name, partitions):
@@ -194,14 +209,58 @@ class ApacheKafka(Writable):
         if count:
             _wait_for(all_are_served)
 
-    def end_offsets(self, topic):
+    def end_offsets(self, topic, isolation_level=IsolationLevel.READ_UNCOMMITTED):
         latest = requests.OffsetSpec.latest()
         asked = {TopicPartition(topic, number): latest for number in self.partitions(topic)}
-        futures = self.admin.list_offsets(asked)
+        futures = self.admin.list_offsets(asked, isolation_level=isolation_level)
         return {key.partition: found.result(PATIENCE).offset for key, found in futures.items()}
+
+    def committed(self, group, topic, partitions):
+        """The first request about any group makes Kafka create its coordinator, and may fail."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return super().committed(group, topic, partitions)
+            except KafkaException:
+                if time.monotonic() > deadline:
+                    raise
+
+    def start_offset(self, topic, partition):
+        asked = {TopicPartition(topic, partition): requests.OffsetSpec.earliest()}
+        return _results(self.admin.list_offsets(asked))[0].offset
+
+    def has_open_transaction(self, topic):
+        return self.end_offsets(topic, IsolationLevel.READ_COMMITTED) != self.end_offsets(topic)
 
     def delete_records(self, topic, partition, before):
         _results(self.admin.delete_records([TopicPartition(topic, partition, before)]))
+
+    def transactional_producer(self):
+        producer = Producer(self.connection() | {"transactional.id": uuid.uuid4().hex})
+        producer.init_transactions(PATIENCE)
+        return producer
+
+    @contextmanager
+    def raw_connection(self):
+        """Gives `ask(request, response_type)`, for requests that librdkafka has no call for."""
+        with socket.create_connection(("127.0.0.1", self._ports["PLAINTEXT", 1]), PATIENCE) as link:
+
+            def ask(request, response_type):
+                request.with_header(client_id="tests")
+                link.sendall(request.encode(header=True, framed=True))
+                data = stream.read(int.from_bytes(stream.read(4)))
+                return response_type.decode(data, request.API_VERSION, header=True)
+
+            with link.makefile("rb") as stream:
+                yield ask
+
+    def set_quota(self, client_id, name, value):
+        """`name` is `consumer_byte_rate` or `request_percentage`. None removes the quota."""
+        entry = ([("client-id", client_id)], [(name, float(value or 0), value is None)])
+        with self.raw_connection() as ask:
+            request = AlterClientQuotasRequest(version=0, entries=[entry])
+            [outcome] = ask(request, AlterClientQuotasResponse).entries
+        assert not outcome.error_code, outcome
 
     def read_with_java(self, topic):
         """What Kafka's own consumer reads, as (partition, offset, time, key, value)."""

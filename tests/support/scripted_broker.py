@@ -1,17 +1,16 @@
-"""A broker whose logs a test writes by hand, for what neither the mock nor noida can do.
+"""A broker whose logs a test writes by hand, for what Apache Kafka 4 does not do on demand.
 
-It fetches as Apache Kafka does (many batches, byte limits, a cut-off last batch), and has
-leader epochs, TLS and SASL. kafka-python's protocol classes read and write its messages.
+That is damaged batches and responses, hangs, old protocol versions, slow tiered storage, MSK's
+login, and a refusal that quotes the password. It fetches as Kafka does (many batches, byte limits,
+a cut-off last batch). kafka-python's protocol classes read and write its messages.
 """
 
-import base64
-import hashlib
-import hmac
 import json
 import socket
 import socketserver
 import struct
 import threading
+import time
 import uuid
 from collections import Counter
 from contextlib import suppress
@@ -32,7 +31,7 @@ MESSAGES = {
     36: (sasl, "SaslAuthenticate", 1),
 }
 OLDEST = {1: 4, 2: 1, 23: 2}  # Kafka 4 has dropped the versions before these
-USER, PASSWORD, TOKEN = "watcher", "pass-word-5521", "token-7733"
+USER, PASSWORD = "watcher", "pass-word-5521"
 
 
 @dataclass
@@ -43,6 +42,7 @@ class Log:
     epoch_ends: dict = field(default_factory=dict)
     leader: int = 1
     error: int = 0  # for fetches
+    read_ms: int = 0  # that tiered storage takes; the read is cancelled if the fetch waits less
 
     @property
     def end(self):
@@ -67,7 +67,7 @@ class Scripted(socketserver.ThreadingTCPServer):
         self.address, self.client = f"127.0.0.1:{self.port}", {}
         self.tls, self.mechanism = tls, mechanism
         self.versions = {key: item[2] for key, item in MESSAGES.items()} | (versions or {})
-        self.password, self.token, self.session_ms, self.throttle_ms = PASSWORD, TOKEN, 0, 0
+        self.password, self.throttle_ms = PASSWORD, 0
         self.topics, self.ids = {}, {}
         self.requests, self.logins, self.links = Counter(), [], []
         self.lock = threading.RLock()
@@ -98,7 +98,7 @@ class Scripted(socketserver.ThreadingTCPServer):
 class Session(socketserver.BaseRequestHandler):
     def handle(self):
         broker, link = self.server, self.request
-        self.known, self.scram = broker.mechanism is None, None
+        self.known = broker.mechanism is None
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if broker.tls:
             link = broker.tls.wrap_socket(link, server_side=True, do_handshake_on_connect=False)
@@ -181,6 +181,9 @@ class Session(socketserver.BaseRequestHandler):
                 else:
                     error = log.error or int(not log.start <= item.fetch_offset <= log.end)
                 rest = [] if error else [raw for end, raw in log.batches if end > item.fetch_offset]
+                if rest and log.read_ms:
+                    time.sleep(min(log.read_ms, request.max_wait_ms) / 1000)
+                    rest = rest if log.read_ms <= request.max_wait_ms else []
                 limit = min(room, item.partition_max_bytes)
                 if rest and (len(rest[0]) <= limit or room == request.max_bytes):
                     data = b"".join(rest)[: max(limit, len(rest[0]))]
@@ -200,29 +203,8 @@ class Session(socketserver.BaseRequestHandler):
         broker.logins.append(sent)
         if broker.mechanism == "PLAIN":
             self.known = sent.decode().split("\0")[1:] == [USER, broker.password]
-        elif broker.mechanism == "OAUTHBEARER":
-            self.known = f"auth=Bearer {broker.token}" in sent.decode().split("\x01")
         elif broker.mechanism == "AWS_MSK_IAM":
             self.known, reply = json.loads(sent)["x-amz-credential"].startswith(f"{USER}/"), b"{}"
-        elif self.scram is None:
-            nonce = sent.partition(b",r=")[2]
-            reply = b"r=%sserver,s=%s,i=4096" % (nonce, base64.b64encode(b"salt"))
-            self.scram = sent[3:] + b"," + reply
-            return {"auth_bytes": reply}
-        else:
-            reply = self.check_scram(sent)
         if not self.known:
             return {"error_code": 58, "error_message": f"refused {sent!r}", "auth_bytes": b""}
-        return {"auth_bytes": reply, "session_lifetime_ms": broker.session_ms}
-
-    def check_scram(self, sent):
-        """RFC 5802, the server's side."""
-        digest = "sha" + self.server.mechanism[-3:]
-        bare, _, proof = sent.partition(b",p=")
-        said, self.scram = self.scram + b"," + bare, None
-        salted = hashlib.pbkdf2_hmac(digest, self.server.password.encode(), b"salt", 4096)
-        key = hmac.digest(salted, b"Client Key", digest)
-        signature = hmac.digest(hashlib.new(digest, key).digest(), said, digest)
-        self.known = base64.b64decode(proof) == bytes(map(int.__xor__, key, signature))
-        server_key = hmac.digest(salted, b"Server Key", digest)
-        return b"v=" + base64.b64encode(hmac.digest(server_key, said, digest))
+        return {"auth_bytes": reply}
