@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CORES := $(shell getconf _NPROCESSORS_ONLN)
+IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 
-.PHONY: demo test lint bench soak
+.PHONY: demo test lint bench soak always
 
 demo: .venv/has-demo
 	@$(BIN)/scorewatch demo
@@ -22,9 +23,19 @@ bench: .venv/has-bench
 soak: .venv/has-test
 	$(BIN)/python -m tests.soak
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+# .venv is made again if it is unusable, or if PYTHON is given and is another version.
+.venv/pyvenv.cfg: always
+	@if [ -x $(BIN)/pip ] && $(BIN)/python $(IS_NEW_ENOUGH) && \
+	    { [ "$(origin PYTHON)" = file ] || [ "$$($(PYTHON) -V)" = "$$($(BIN)/python -V)" ]; }; then \
+	    exit 0; \
+	elif $(PYTHON) $(IS_NEW_ENOUGH); then \
+	    $(PYTHON) -m venv --clear .venv; \
+	else \
+	    echo "scorewatch needs Python 3.11 or newer, and $(PYTHON) is not." \
+	        "Name another: make $(MAKECMDGOALS) PYTHON=python3.13" >&2; \
+	    exit 1; \
+	fi
 
-.venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-%: pyproject.toml .venv/pyvenv.cfg
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	@touch $@

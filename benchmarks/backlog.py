@@ -3,19 +3,66 @@
 import bisect
 import struct
 from contextlib import contextmanager
+from itertools import cycle, islice
 
 import numpy as np
+from kafka.protocol.producer import ProduceRequest, ProduceResponse
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from tests.support.brokers import Mock
+from tests.support.apache_kafka import ApacheKafka
+from tests.support.brokers import PATIENCE, Mock
 from tests.support.record_batches import CODECS, partition_data
 from tests.support.scripted_broker import Scripted, Session
 
 PRODUCE = 0
 
 
+def batches(work, values, times):
+    """The workload's record batches, each with its number of records."""
+    for start in range(0, len(values), work.batch):
+        part = values[start : start + work.batch]
+        millis = (times[start : start + work.batch] * 1000).astype(np.int64).tolist()
+        builder = DefaultRecordBatchBuilder(2, CODECS[work.codec], False, -1, -1, -1, 2**30)
+        for row, value in enumerate(part):
+            builder.append(row, millis[row], None, value, [])
+        yield len(part), bytes(builder.build())
+
+
+class KafkaBacklog(ApacheKafka):
+    """Apache Kafka with its default settings, but that it keeps old records and has ACLs."""
+
+    def __init__(self):
+        settings = {
+            "log.retention.ms": -1,
+            "offsets.topic.num.partitions": 1,
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found": "true",
+        }
+        super().__init__(settings=settings)
+
+    def fill(self, topic, work, values, times):
+        """Write the requests by hand, since a producer would choose the batches' sizes."""
+        if topic not in self.topics():
+            self.create_topic(topic, work.partitions)
+        unsent = (data for _, data in batches(work, values, times))
+        with self.raw_connection() as ask:
+            while one_each := list(enumerate(islice(unsent, work.partitions))):
+                request = ProduceRequest(
+                    version=7, acks=1, timeout_ms=PATIENCE * 1000, topic_data=[(topic, one_each)]
+                )
+                [answer] = ask(request, ProduceResponse).responses
+                assert not any(item.error_code for item in answer.partition_responses), answer
+
+    @contextmanager
+    def withheld(self):
+        """Deny everyone every topic."""
+        denial = self.add_acl("DENY", "*", "ALL", "TOPIC", "*")
+        yield
+        self.remove_acl(denial)
+
+
 class LogBroker(Scripted):
-    """Answers as Apache Kafka does, with as many batches as fit, from logs of any length."""
+    """Answers as Apache Kafka does, from logs in memory that can be made up as they are read."""
 
     def __init__(self):
         super().__init__(versions={PRODUCE: 7})  # librdkafka takes this as leave to read zstd
@@ -23,14 +70,8 @@ class LogBroker(Scripted):
 
     def fill(self, topic, work, values, times):
         logs = self.topics.get(topic) or self.create_topic(topic, work.partitions)
-        for start in range(0, len(values), work.batch):
-            log, part = logs[start // work.batch % len(logs)], values[start : start + work.batch]
-            millis = (times[start : start + work.batch] * 1000).astype(np.int64).tolist()
-            builder = DefaultRecordBatchBuilder(2, CODECS[work.codec], False, -1, -1, -1, 2**30)
-            for row, value in enumerate(part):
-                builder.append(row, millis[row], None, value, [])
-            data = struct.pack(">q", log.end) + builder.build()[8:]
-            log.batches.append((log.end + len(part), data))
+        for log, (records, data) in zip(cycle(logs), batches(work, values, times)):
+            log.batches.append((log.end + records, struct.pack(">q", log.end) + data[8:]))
 
     @contextmanager
     def withheld(self):

@@ -104,7 +104,7 @@ def river(address, work):
     from kafka import KafkaConsumer, TopicPartition
     from river import metrics, utils
 
-    client = KafkaConsumer(bootstrap_servers=address, api_version=(2, 3), max_poll_records=5000)
+    client = KafkaConsumer(bootstrap_servers=address, max_poll_records=5000)
     client.assign(partitions := [TopicPartition(TOPIC, p) for p in range(work.partitions)])
     for partition in partitions:
         client.seek(partition, 0)

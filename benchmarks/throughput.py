@@ -1,7 +1,8 @@
 """Events per CPU second of the whole daemon, beside its peers, each draining the same backlog.
 
-python -m benchmarks.throughput [--runs N] [WORD ...]
+python -m benchmarks.throughput [--runs N] [--scale FACTOR] [WORD ...]
 
+The backlog is on Apache Kafka, which needs Java and Maven. The broker's own CPU is not counted.
 A word picks the rows whose name holds it. Each figure is the median of the runs, which alternate.
 """
 
@@ -17,7 +18,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from benchmarks import meter
-from benchmarks.backlog import LogBroker, MockBacklog
+from benchmarks.backlog import KafkaBacklog, MockBacklog
 from benchmarks.workloads import HEADLINE, TABLE, TOPIC, json_values, monitors
 
 PIECE = 288_000  # events made at a time; a multiple of every batch size times 32 partitions
@@ -26,7 +27,7 @@ PIECE = 288_000  # events made at a time; a multiple of every batch size times 3
 @contextmanager
 def backlog(work, make_values=json_values):
     random, start = np.random.default_rng(0), time.time() - work.events / work.rate
-    with MockBacklog() if work.broker == "mock" else LogBroker() as broker:
+    with MockBacklog() if work.broker == "mock" else KafkaBacklog() as broker:
         for first in range(0, work.events, PIECE):
             times = start + np.arange(first, min(first + PIECE, work.events)) / work.rate
             broker.fill(TOPIC, work, make_values(work, times, random), times)
@@ -57,8 +58,10 @@ def compare(work, runs):
             f"| {statistics.median(starts):.2f} s | {max(peaks):.0f} MB |",
             flush=True,
         )
-        if work is HEADLINE:
-            cpu, counted = run_peer("river", broker, dataclasses.replace(work, events=300_000))
+        if work.name == HEADLINE.name:
+            cpu, counted = run_peer(
+                "river", broker, dataclasses.replace(work, events=work.events // 10)
+            )
             slow = counted / cpu
             figures = f"{rate / 1e6:.2f}M | {slow / 1e6:.3f}M | {rate / slow:.0f}"
             print(f"| the same, beside River | {figures} | | |")
@@ -69,14 +72,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="of the number of events")
     arguments = parser.parse_args()
     subprocess.run([sys.executable, "-m", "monitor.daemon.precompile"], check=True)
     print(f"{meter.machine()}\n")
     print("| Workload | scorewatch | Peer | Ratio | Start-up CPU | Peak memory |")
     print("|---|---|---|---|---|---|")
     chosen = [w for w in TABLE if any(word in w.name for word in arguments.words or [""])]
-    ratios = [compare(work, arguments.runs) for work in chosen]
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+    ratios = []
+    for work in chosen:
+        scaled = dataclasses.replace(work, events=round(work.events * arguments.scale))
+        ratio = compare(scaled, arguments.runs)
+        if work.broker == "kafka":
+            ratios.append(ratio)
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nOn Apache Kafka: geometric mean {mean:.2f}, lowest {min(ratios):.2f}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ TOPIC = "scored"
 class Workload:
     name: str
     events: int = 3_000_000
-    broker: str = "log"  # or "mock": librdkafka's, which sends one batch a partition at a time
+    broker: str = "kafka"  # or "mock": librdkafka's, which sends one batch a partition at a time
     format: str = "json"
     padding: int = 0  # features in each event that nobody reads
     nested: bool = False
@@ -29,11 +29,10 @@ class Workload:
     rate: float = 100_000  # events a second of event time
 
 
-HEADLINE = Workload("50-byte events, librdkafka's mock", 2_560_000, "mock")
+HEADLINE = Workload("50-byte events")
 
 TABLE = [
     HEADLINE,
-    Workload("50-byte events"),
     Workload("1 kB events", 400_000, padding=60, batch=16),
     Workload("nested fields", nested=True),
     Workload("text labels, ISO timestamps", text=True),
@@ -47,6 +46,7 @@ TABLE = [
     Workload("20 monitors", monitors=20),
     Workload("1% bad events", bad=0.01),
     Workload("a month of history at 1 event a second", rate=1),
+    Workload("on librdkafka's mock", 2_560_000, "mock"),
 ]
 
 

@@ -5,6 +5,13 @@ import pytest
 from tests.support.apache_kafka import SharedKafka
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "kafka" in item.fixturenames:
+            item.add_marker("apache_kafka")
+
+
 @pytest.fixture(scope="session")
 def empty_kafka():
     """Gives the broker of this test process, without the topics and groups of earlier tests."""

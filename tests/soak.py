@@ -2,10 +2,13 @@
 
 python -m tests.soak [PART ...]
 
-The parts are kills, batches, events and memory. Without a name all run, in about 40 minutes.
+The parts are kills, brokers, oldest-kafka, batches, events and memory. Without a name all run, in
+about 50 minutes. `brokers` and `oldest-kafka` need Java and Maven.
 """
 
 import argparse
+import os
+import random
 import statistics
 import subprocess
 import sys
@@ -17,7 +20,9 @@ from benchmarks import meter
 from benchmarks.backlog import LogBroker
 from benchmarks.endless import Endless
 from benchmarks.workloads import Workload, monitors
+from tests.kafka.failover import survive_broker_faults
 from tests.reliability.crashes import survive_kills
+from tests.support.apache_kafka import OLDEST, ApacheKafka
 from tests.support.daemon import Daemon
 
 FUZZ_SECONDS, MEMORY_SECONDS = 600, 900
@@ -29,6 +34,22 @@ MOST_GROWTH = 1.05
 def kills(folder, options):
     events = survive_kills(folder, options.kills, options.seed, longest_life=2.5)
     print(f"{options.kills} kills under load: each of {events:,} events counted once")
+
+
+def brokers(folder, options):
+    rng = random.Random(options.seed)
+    with ApacheKafka(brokers=3) as cluster:
+        ends = [cluster.stop, cluster.kill]
+        faults = [(rng.choice(ends), rng.choice(cluster.nodes)) for _ in range(options.kills)]
+        events = survive_broker_faults(cluster, folder, faults)
+    print(f"{options.kills} brokers stopped or killed: each of {events:,} events counted once")
+
+
+def oldest_kafka(*_):
+    """The tests that need Apache Kafka, on its oldest supported 4.x. None may skip."""
+    environment = os.environ | {"SCOREWATCH_TEST_KAFKA_VERSION": OLDEST, "CI": "true"}
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "apache_kafka"]
+    subprocess.run(command, env=environment, check=True)
 
 
 def fuzzer(module):
@@ -68,6 +89,8 @@ def memory(folder, options):
 
 PARTS = {
     "kills": kills,
+    "brokers": brokers,
+    "oldest-kafka": oldest_kafka,
     "batches": fuzzer("tests.kafka.fuzz_batches"),
     "events": fuzzer("tests.reliability.fuzz_events"),
     "memory": memory,
@@ -78,7 +101,7 @@ def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills", type=int, default=50, help="of the daemon, and of brokers")
     parser.add_argument("--seconds", type=int, help="for each fuzzer, and for the memory run")
     options = parser.parse_args()
     if set(options.parts) - set(PARTS):

@@ -76,12 +76,12 @@ class ApacheKafka(Writable):
     security protocols, and `address_of` finds them.
     """
 
-    def __init__(self, brokers=1, settings=SMALL, listeners=(), java_options=jvm.QUICK_START):
+    def __init__(self, brokers=1, settings=SMALL, listeners=()):
         self.nodes = range(1, brokers + 1)
         self.cluster_id = base64.b32encode(os.urandom(15)).decode()[:21] + "A"
         self._settings = dict(settings)
         self._protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **dict(listeners)}
-        self._java = jvm.java(VERSION, java_options)
+        self._java = jvm.java(VERSION)
         self._ports = {}
         self.processes = {}
 
@@ -262,6 +262,25 @@ class ApacheKafka(Writable):
             [outcome] = ask(request, AlterClientQuotasResponse).entries
         assert not outcome.error_code, outcome
 
+    def add_acl(self, permission, user, operation, kind, name):
+        """Needs an authorizer in the settings. Returns what `remove_acl` takes."""
+        parts = (
+            requests.ResourceType[kind],
+            name,
+            requests.ResourcePatternType.LITERAL,
+            f"User:{user}",
+            "*",
+            requests.AclOperation[operation],
+            requests.AclPermissionType[permission],
+        )
+        _results(self.admin.create_acls([requests.AclBinding(*parts)]))
+        acl = requests.AclBindingFilter(*parts)
+        _wait_for(lambda: self.admin.describe_acls(acl).result(PATIENCE))
+        return acl
+
+    def remove_acl(self, acl):
+        _results(self.admin.delete_acls([acl]))
+
     def read_with_java(self, topic):
         """What Kafka's own consumer reads, as (partition, offset, time, key, value)."""
         command = [*self._java, "PrintRecords", self.address, topic]
@@ -348,19 +367,8 @@ class SharedKafka(ApacheKafka):
         return user
 
     def allow(self, user, operation, kind, name):
-        """Add an ACL, such as `allow(user.name, "READ", "TOPIC", "t")`."""
-        parts = (
-            requests.ResourceType[kind],
-            name,
-            requests.ResourcePatternType.LITERAL,
-            f"User:{user}",
-            "*",
-            requests.AclOperation[operation],
-            requests.AclPermissionType.ALLOW,
-        )
-        _results(self.admin.create_acls([requests.AclBinding(*parts)]))
-        same = requests.AclBindingFilter(*parts)
-        _wait_for(lambda: self.admin.describe_acls(same).result(PATIENCE))
+        """For example, `allow(user.name, "READ", "TOPIC", "t")`."""
+        self.add_acl("ALLOW", user, operation, kind, name)
 
     def clear(self):
         """Delete all topics and groups. Returns False if a group still has members."""

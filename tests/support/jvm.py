@@ -26,7 +26,7 @@ _POM = """<project>
   </dependencies>
 </project>"""
 # For a JVM that lives for seconds and shares its cores with other tests.
-QUICK_START = [
+_QUICK_START = [
     "-Xmx512m",
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
@@ -36,9 +36,9 @@ QUICK_START = [
 ]
 
 
-def java(version, options=QUICK_START):
+def java(version):
     """The words before the name of the main class. Skips the test without Java and Maven."""
-    return [needs.program("java"), *options, "-cp", _class_path(version)]
+    return [needs.program("java"), *_QUICK_START, "-cp", _class_path(version)]
 
 
 @functools.cache
