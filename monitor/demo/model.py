@@ -57,10 +57,12 @@ class FraudModel:
         is_fraud = random.random(size) < PREVALENCE
         decayed = np.array([DECAYED_SEPARATION[name] for name in names])[country]
         margin = random.normal(size=size) + is_fraud * (decayed if self.decayed else SEPARATION)
+        # A logistic curve, which crosses 0.5 at 1.6 standard deviations above the honest mean.
         score = 1 / (1 + np.exp(3.2 - 2 * margin))
         columns = score.round(5), is_fraud, country, np.linspace(start, end, size).round(3)
-        for s, fraud, c, ts in zip(*(column.tolist() for column in columns), strict=True):
-            event = {"score": s, "label": int(fraud), "country": names[c], "ts": ts}
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        for own_score, fraud, code, ts in rows:
+            event = {"score": own_score, "label": int(fraud), "country": names[code], "ts": ts}
             try:
                 self._producer.produce(TOPIC, msgspec.json.encode(event))
             except BufferError:  # the broker has been away for a while; these are only examples

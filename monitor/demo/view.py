@@ -35,15 +35,15 @@ def panel(report: Report, decayed: bool) -> RenderableType:
     firing = {alert.key for alert in report.firing}
     rows: list[tuple[Segment, SeriesReport, int]] = [((), report.overall, 0)]
     if report.segments:
-        rows += [(key, report.segments, slot) for key, slot in sorted(report.slots.items())]
-    for key, track, slot in rows:
+        rows += [(segment, report.segments, slot) for segment, slot in sorted(report.slots.items())]
+    for segment, series, slot in rows:
         cells = []
         for metric in SHOWN:
-            value = _number(metric.values(track.windows[WINDOW].sums)[slot])
-            cell = f"{value} ({_number(track.baseline_values(metric)[slot])})"
-            is_firing = (False, metric.name, key) in firing
+            value = _number(metric.values(series.windows[WINDOW].sums)[slot])
+            cell = f"{value} ({_number(series.baseline_values(metric)[slot])})"
+            is_firing = (False, metric.name, segment) in firing
             cells.append(Text(f"{cell} ALERT", "bold red") if is_firing else Text(cell, "green"))
-        table.add_row(" ".join(key) or "all countries", *cells)
+        table.add_row(" ".join(segment) or "all countries", *cells)
     alerts = [
         Text(f"\nAlert firing: {alert.explain(report.settings.segment_by)}", "red")
         for alert in report.firing
