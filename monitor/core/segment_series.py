@@ -8,7 +8,7 @@ from monitor.core.series import SavedSeries, SeriesGroup, SeriesReport
 from monitor.core.settings_change import SettingsChange
 from monitor.events import Bools, Ints
 from monitor.saved import Saved
-from monitor.segments.slots import SavedSlots, Slots
+from monitor.segments.slots import SavedSlots, Slots, idle_limit
 from monitor.settings import MonitorSettings
 from monitor.stats.counts import Batch, Counts
 from monitor.windows.count_window import CountWindows
@@ -26,7 +26,7 @@ class SegmentSeries(SeriesGroup):
     def __init__(
         self, settings: MonitorSettings, setup: AlertSetup, count_windows: type[CountWindows]
     ) -> None:
-        self.slots = Slots(settings)
+        self.slots = Slots(settings.max_segments, len(settings.segment_by), idle_limit(settings))
         alerts = setup.segments(self.slots.keys)
         super().__init__(settings, alerts, count_windows, self.slots.capacity)
         self.keys = self.slots.keys
@@ -41,8 +41,12 @@ class SegmentSeries(SeriesGroup):
         assert events.segment is not None
         self.clock = int(clock[0])
         changes = [(-1, alert) for _, alert in self.settle(0)] + self._retire(-1)
-        slot, opened = self.slots.assign(events.segment, clock)
-        for new in opened:
+        firing = {alert.segment for alert in self.alerts.firing()}
+        placement = self.slots.assign(events.segment, clock, events.count, pinned=firing)
+        if placement.vacated:
+            self.windows.move(placement.vacated, into=self.slots.overflow)
+        slot = placement.slot
+        for new in placement.opened:
             self._open(new, events_before >= SETTLED_EVENTS)
         overflowed = events[slot == self.slots.overflow].size if self.slots.overflow >= 0 else 0
         self.alerts.share_budget(int(self.slots.active.sum()))

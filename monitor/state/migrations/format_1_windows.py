@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from monitor.events import Floats
@@ -53,7 +54,13 @@ def _time_window(window: Tree, duration: int, threshold: float) -> Tree:
 
 
 def migrate_slots(slots: Tree) -> Tree:
-    return slots
+    """Format 1 did not count the segments' events, so all start level."""
+    return slots | {
+        "events": np.zeros(len(slots["keys"]), np.int64),
+        "candidates": {"values": [], "counts": np.zeros(0, np.int64)},
+        "halved_on": 0,
+        "unreviewed": 0,
+    }
 
 
 def migrate_history(history: Tree) -> Tree:
