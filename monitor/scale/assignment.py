@@ -21,11 +21,10 @@ from monitor.export.status import TopicStatus
 from monitor.kafka.options import unused
 from monitor.kafka.reader import Position, Reader
 from monitor.scale.condense import condense, in_time_order
-from monitor.scale.member import Assignment
-from monitor.scale.summary import Progress, Summary, fingerprint
+from monitor.scale.member import UNASSIGNED, Assignment
+from monitor.scale.summary import WorkerProgress, Summary, fingerprint
 from monitor.settings import MonitorSettings
 
-NOTHING = Assignment({}, {}, None)
 FULL_ROWS = 200_000  # in one transaction, give or take a round of reading
 # A worker that is caught up vouches for this far ahead, and renews that well before it runs out.
 CAUGHT_UP_FOR = 15 * SECOND
@@ -60,7 +59,7 @@ class _Tally:
         if len(selection.events):
             self.parts.append(condense(selection.events, self.settings))
 
-    def take(self, progress: Progress, group: str) -> Summary:
+    def take(self, progress: WorkerProgress, group: str) -> Summary:
         rows = in_time_order(self.parts) if self.parts else None
         if rows and len(self.parts) > 1 and rows.size > 2 * len(rows):  # else it would not shrink
             rows = condense(rows, self.settings)
@@ -86,6 +85,8 @@ class Share:
         self._feeds = {t: Feed(decoders[t], {}) for t in assignment.partitions}
         for topic, feed in self._feeds.items():
             feed.gaps, feed.skipped = self._gaps.setdefault(topic, (feed.gaps, feed.skipped))
+        for topic in assignment.recreated:
+            self._feeds[topic].gaps["recreated"] += len(assignment.partitions[topic])
         self._tallies = [
             _Tally(m, journals[m.name]) for m in config.monitors if m.topic in self._feeds
         ]
@@ -98,7 +99,7 @@ class Share:
 
     @property
     def has_read_backlog(self) -> bool:
-        return self.assignment is not NOTHING and not self._backlogged
+        return self.assignment is not UNASSIGNED and not self._backlogged
 
     def read(self, timeout: float, now: int) -> None:
         fetched = self.reader.poll(timeout)
@@ -130,10 +131,10 @@ class Share:
             topic = tally.settings.topic
             feed, owned = self._feeds[topic], self.assignment.partitions[topic]
             unread = owned if feed.stalled else self.reader.behind(topic) | (owned - {*ends[topic]})
-            progress = Progress(
+            progress = WorkerProgress(
                 partitions=max(self.reader.partitions(topic), max(owned) + 1),
                 owned=tuple(sorted(owned)),
-                until=min(feed.watermark(set(unread)), now + CAUGHT_UP_FOR),
+                watermark=min(feed.watermark(set(unread)), now + CAUGHT_UP_FOR),
                 in_backlog=topic in self._backlogged,
             )
             yield tally.take(progress, self._group)
@@ -150,7 +151,7 @@ class Share:
 
     def give_up(self) -> None:
         """Go on watching the cluster, with no partitions."""
-        self.assignment, self._feeds, self._tallies = NOTHING, {}, []
+        self.assignment, self._feeds, self._tallies = UNASSIGNED, {}, []
         self.reader.assign({})
 
     def _count(self, feed: Feed, tables: list[Table]) -> None:

@@ -19,7 +19,7 @@ from monitor.events import Snapshot
 from monitor.export.status import MonitorStatus
 from monitor.scale.merger import Merger
 from monitor.scale.summarised import SummarisedMonitor
-from monitor.scale.summary import MEANING, Summary, UnreadableError, fingerprint
+from monitor.scale.summary import Summary, UnreadableSummaryError, applied_by_workers, fingerprint
 from monitor.settings import MonitorSettings
 from monitor.state.store import Store
 
@@ -28,7 +28,6 @@ log = logging.getLogger("scorewatch")
 SILENT_AFTER = 60.0  # seconds without word of a partition; workers send some every few seconds
 WARN_EVERY = 60.0  # seconds between lines on one kind of summary that is not counted
 OTHER_SETTINGS = "other_settings"
-_WHY_REFUSED = f"a worker's config differs from this one in one of: {', '.join(MEANING)}"
 _UNREADABLE = {
     "damaged_summary": "is damaged, or is no summary",
     "summary_version": "is in a format of another version of scorewatch",
@@ -129,8 +128,10 @@ class RunningFromSummaries(RunningMonitor):
 
     def _refuse(self, records: int) -> None:
         if records:
-            self._why_rejected[OTHER_SETTINGS] = _WHY_REFUSED
-            self._log.rejected(self.topics[0], OTHER_SETTINGS, records, lambda: _WHY_REFUSED)
+            keys = ", ".join(applied_by_workers(self.settings))
+            why = f"a worker's config differs from this one in one of: {keys}"
+            self._why_rejected[OTHER_SETTINGS] = why
+            self._log.rejected(self.topics[0], OTHER_SETTINGS, records, lambda: why)
             self._skip(0, {OTHER_SETTINGS: records})
 
     def _find_silence(self) -> str | None:
@@ -173,7 +174,7 @@ class ExporterPipeline(Pipeline):
         """Returns the reason, and words for it, if the message is not counted."""
         try:
             summary = Summary.decode(message)
-        except UnreadableError as error:
+        except UnreadableSummaryError as error:
             feed, reason = self._feeds[topic], str(error)
             feed.gaps[reason] += 1
             feed.skipped[reason] += 1

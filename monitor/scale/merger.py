@@ -11,7 +11,7 @@ import numpy as np
 
 from monitor.events import Events, Snapshot
 from monitor.scale.condense import LONGEST_CELL, in_time_order
-from monitor.scale.summary import Progress, Summary
+from monitor.scale.summary import WorkerProgress, Summary
 
 HELD_ROWS = 2_000_000  # past this, the oldest half is counted without waiting
 PATIENCE = 30.0  # seconds; partitions that hold rows up without moving are then passed over
@@ -108,15 +108,15 @@ class Merger:
             self._serial = serial + 1
         return dropped
 
-    def _note(self, progress: Progress) -> None:
+    def _note(self, progress: WorkerProgress) -> None:
         if (count := progress.partitions) != self.partitions:
             more = 0, max(0, count - self.partitions)
             self._until = np.pad(self._until[:count], more)
             self._in_backlog = np.pad(self._in_backlog[:count], more, constant_values=True)
             self._passed_over = np.pad(self._passed_over[:count], more)
         owned = [p for p in progress.owned if p < count]
-        self._passed_over[owned] &= self._until[owned] == progress.until
-        self._until[owned], self._in_backlog[owned] = progress.until, progress.in_backlog
+        self._passed_over[owned] &= self._until[owned] == progress.watermark
+        self._until[owned], self._in_backlog[owned] = progress.watermark, progress.in_backlog
 
     def _limit(self, now: int) -> int:
         """The start of the newest cell that is complete."""

@@ -23,6 +23,12 @@ def load_scaled_config(path: Path) -> Config:
                 "by side, and workers send only counts. Give each score a monitor of its own, or "
                 f"{_OWN_DAEMON}"
             )
+        if monitor.fields.entity:
+            raise InputError(
+                f"monitors[{i}].fields.entity: workers send only counts, which do not say which "
+                "events share an entity, so alerts would take them for independent evidence. "
+                f"Leave it out, or {_OWN_DAEMON}"
+            )
         if monitor.topic == config.kafka.summary_topic:
             raise InputError(
                 f"monitors[{i}].topic: it is also kafka.summary_topic, which workers write to. "

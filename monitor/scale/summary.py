@@ -1,31 +1,27 @@
 """`Summary`: what a worker tells the exporter about one monitor, and its bytes in Kafka.
 
-A message is "SWS", a version byte, the CRC-32 of the rest, and a MessagePack array.
+A message is "SWS", a version byte, the CRC-32 of the rest, and a MessagePack array (`_Body`).
+Workers and exporters of different releases run side by side during an upgrade. So within a version,
+a field may only be added at the end of an array, with a default: older readers skip it.
 """
 
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from monitor.core.settings_change import meaning
 from monitor.events import POSITIVE, UNLABELLED, Coded, Events
 from monitor.settings import MonitorSettings
 
-MAGIC, VERSION = b"SWS", 1
+MAGIC = b"SWS"
+VERSION = 1
 MAX_BYTES = 900_000  # Kafka's default limit is 1 MiB, for a whole batch
 MAX_PARTITIONS = 200_000
-
-# The settings that a worker applies. The others are the exporter's, and may differ.
-MEANING = (
-    *("topic", "where", "positive_label", "negative_label", "threshold", "segment_by"),
-    *("fields.score", "fields.label", "fields.timestamp", "fields.weight"),
-)
 
 _HEADER = struct.Struct(">3sBI")
 _COLUMNS = {
@@ -41,27 +37,28 @@ _ROW = np.dtype([*_COLUMNS.items(), ("segment", "<i4")])
 Natural = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class Progress(msgspec.Struct, frozen=True, array_like=True):
-    """How far a worker has come, so that the exporter can put summaries in event-time order."""
+class WorkerProgress(msgspec.Struct, frozen=True, array_like=True):
+    """How far a worker has read, so that the exporter can put summaries in event-time order."""
 
     partitions: Annotated[int, msgspec.Meta(ge=0, le=MAX_PARTITIONS)]  # of the monitor's topic
-    owned: tuple[Natural, ...]  # those that this speaks for
-    until: Natural  # their events before this time have been sent
+    owned: tuple[Natural, ...]  # the partitions that the next two fields are about
+    watermark: Natural  # their events before this time have been sent
     in_backlog: bool  # they are not yet read to where they ended when the worker got them
 
 
 class _Body(msgspec.Struct, array_like=True):
     monitor: str
     fingerprint: int
-    progress: Progress
+    progress: WorkerProgress
     filtered: Natural
     rejected: dict[str, Natural]
     segments: list[tuple[str, ...]]
     rows: memoryview
     group: str = ""
+    skew: Natural = 0
 
 
-class UnreadableError(Exception):
+class UnreadableSummaryError(Exception):
     """The message is the reason: "damaged_summary" or "summary_version"."""
 
 
@@ -69,15 +66,17 @@ class UnreadableError(Exception):
 class Summary:
     monitor: str
     fingerprint: int
-    progress: Progress
+    progress: WorkerProgress
     filtered: int
     rejected: Mapping[str, int]
     rows: Events | None  # in time order, each standing for `count` events
     group: str = ""  # the worker's `kafka.group`
+    skew: int = 0  # how far ahead of the worker's clock recent events were stamped, if they were
 
     @property
     def records(self) -> int:
-        return self.filtered + sum(self.rejected.values()) + (self.rows.size if self.rows else 0)
+        events = self.rows.size if self.rows else 0
+        return events + self.filtered + sum(self.rejected.values())
 
     def messages(self) -> Iterator[bytes]:
         """As many as it takes to keep each under `MAX_BYTES`."""
@@ -89,22 +88,33 @@ class Summary:
                 return
         half = len(rows) // 2
         # Until the second half has come, the exporter must wait for it.
-        until = min(self.progress.until, int(rows.time[half]))
-        progress = msgspec.structs.replace(self.progress, until=until)
+        watermark = min(self.progress.watermark, int(rows.time[half]))
+        progress = msgspec.structs.replace(self.progress, watermark=watermark)
         yield from replace(self, progress=progress, rows=rows[:half]).messages()
         yield from replace(self, filtered=0, rejected={}, rows=rows[half:]).messages()
 
     def _encode(self) -> bytes:
-        table, segments = np.zeros(len(self.rows or ()), _ROW), []
+        table = np.zeros(len(self.rows or ()), _ROW)
+        segments = []
         if self.rows:
             for name in _COLUMNS:
                 table[name] = getattr(self.rows, name)
             if segment := self.rows.segment:
                 used, table["segment"] = np.unique(segment.codes, return_inverse=True)
                 segments = [segment.values[code] for code in used.tolist()]
-        head = self.monitor, self.fingerprint, self.progress, self.filtered, dict(self.rejected)
-        body = msgspec.msgpack.encode(_Body(*head, segments, table.view(np.uint8).data, self.group))
-        return _HEADER.pack(MAGIC, VERSION, zlib.crc32(body)) + body
+        body = _Body(
+            monitor=self.monitor,
+            fingerprint=self.fingerprint,
+            progress=self.progress,
+            filtered=self.filtered,
+            rejected=dict(self.rejected),
+            segments=segments,
+            rows=table.view(np.uint8).data,
+            group=self.group,
+            skew=self.skew,
+        )
+        data = msgspec.msgpack.encode(body)
+        return _HEADER.pack(MAGIC, VERSION, zlib.crc32(data)) + data
 
     @classmethod
     def decode(cls, message: bytes) -> "Summary":
@@ -112,28 +122,60 @@ class Summary:
         try:
             magic, version, crc = _HEADER.unpack_from(message)
             if magic == MAGIC and version != VERSION:
-                raise UnreadableError("summary_version")
+                raise UnreadableSummaryError("summary_version")
             data = memoryview(message)[_HEADER.size :]
             if magic != MAGIC or zlib.crc32(data) != crc:
                 raise ValueError
             body = msgspec.msgpack.decode(data, type=_Body)
             rows = _rows(body)
         except (struct.error, ValueError, msgspec.DecodeError):
-            raise UnreadableError("damaged_summary") from None
-        counted = body.filtered, body.rejected, rows
-        return cls(body.monitor, body.fingerprint, body.progress, *counted, body.group)
+            raise UnreadableSummaryError("damaged_summary") from None
+        return cls(
+            monitor=body.monitor,
+            fingerprint=body.fingerprint,
+            progress=body.progress,
+            filtered=body.filtered,
+            rejected=body.rejected,
+            rows=rows,
+            group=body.group,
+            skew=body.skew,
+        )
+
+
+def applied_by_workers(settings: MonitorSettings) -> dict[str, Any]:
+    """The settings on which workers and the exporter must agree. The others may differ.
+
+    Their order and form are part of the summary format, through `fingerprint`.
+    """
+    where = {
+        path: sorted([allowed] if isinstance(allowed, str) else allowed)
+        for path, allowed in settings.where.items()
+    }
+    return {
+        "topic": settings.topic,
+        "where": where,
+        "positive_label": settings.positive_label,
+        "negative_label": settings.negative_label,
+        "threshold": settings.threshold,
+        "segment_by": settings.segment_by,
+        "fields.score": settings.fields.score,
+        "fields.label": settings.fields.label,
+        "fields.timestamp": settings.fields.timestamp,
+        "fields.weight": settings.fields.weight,
+    }
 
 
 def fingerprint(settings: MonitorSettings) -> int:
-    described = meaning(settings, None)
-    return xxh3_64_intdigest(msgspec.json.encode([described[k] for k in MEANING], order="sorted"))
+    values = list(applied_by_workers(settings).values())
+    return xxh3_64_intdigest(msgspec.json.encode(values, order="sorted"))
 
 
 def _rows(body: _Body) -> Events | None:
+    """Raises `ValueError` for rows that no worker could have made."""
     table = np.frombuffer(body.rows, _ROW)
     if not len(table):
         return None
-    codes, time = table["segment"], table["time"]
+    codes = table["segment"]
     is_sound = (
         np.isfinite(table["score"])
         & np.isfinite(table["weight"] + table["square"] + table["count"])
@@ -143,7 +185,7 @@ def _rows(body: _Body) -> Events | None:
         & (table["label"] <= POSITIVE)
         & (codes >= 0)
         & (codes < max(1, len(body.segments)))
-        & (np.diff(time, prepend=0) >= 0)
+        & (np.diff(table["time"], prepend=0) >= 0)
     )
     if not is_sound.all():
         raise ValueError

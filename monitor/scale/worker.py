@@ -22,8 +22,9 @@ from monitor.export.families import Families
 from monitor.export.http import Server
 from monitor.export.status import Status
 from monitor.kafka.options import client_options
-from monitor.scale.assignment import NOTHING, Share
-from monitor.scale.member import Assignment, Member, group_name
+from monitor.scale.assignment import Share
+from monitor.scale.group_offsets import TopicsRead
+from monitor.scale.member import UNASSIGNED, Assignment, Member, group_name
 
 log = logging.getLogger("scorewatch")
 
@@ -88,7 +89,7 @@ class Worker(Collector):
                 return
             map_large_arrays(config)
             gc.freeze()
-            self._share = Share(config, self._decoders, self._journals, NOTHING)
+            self._share = Share(config, self._decoders, self._journals, UNASSIGNED)
             try:
                 self._loop()
             finally:
@@ -106,6 +107,7 @@ class Worker(Collector):
     def _configure(self, config: Config) -> None:
         client_options(config.kafka)
         self._decoders, self._config = topic_decoders(config), config
+        self._topics_read = TopicsRead(self._decoders)
         self._journals = {settings.name: MonitorLog(settings) for settings in config.monitors}
 
     def _loop(self) -> None:
@@ -123,7 +125,7 @@ class Worker(Collector):
             if is_due:
                 self._publish()
                 due = self._turned + (
-                    UNJOINED_TURN if self._share.assignment is NOTHING else COMMIT_EVERY
+                    UNJOINED_TURN if self._share.assignment is UNASSIGNED else COMMIT_EVERY
                 )
             if self._should_reload:
                 self._should_reload = False
@@ -152,7 +154,7 @@ class Worker(Collector):
             if is_possible and not self._member and time.monotonic() >= self._retry_at:
                 if not self._problem:
                     log.info("joining group %s", group_name(settings))
-                self._member = Member(settings, topics)
+                self._member = Member(settings, topics, self._topics_read)
         if not self._member:
             return
         if (assignment := self._member.poll()) is None:
@@ -171,7 +173,7 @@ class Worker(Collector):
 
     def _commit(self) -> None:
         share = self._share
-        if not self._member or share.assignment is NOTHING or not share.reader.status().up:
+        if not self._member or share.assignment is UNASSIGNED or not share.reader.status().up:
             return
         positions = share.settle()
         state, now = (positions, share.has_read_backlog), time.monotonic()
@@ -222,7 +224,7 @@ class Worker(Collector):
             return
         self._reload_ok = True
         self._leave()
-        self._take(NOTHING)
+        self._take(UNASSIGNED)
         log.info("config reloaded")
 
     def _publish(self) -> None:

@@ -4,10 +4,10 @@ import numpy as np
 
 from monitor.events import Events
 from monitor.scale.condense import condense, in_time_order
-from monitor.scale.summary import Progress, Summary, fingerprint
+from monitor.scale.summary import WorkerProgress, Summary, fingerprint
 
 NEVER = 2**62  # a time that no event reaches
-CAUGHT_UP = Progress(1, (0,), NEVER, False)
+CAUGHT_UP = WorkerProgress(1, (0,), NEVER, False)
 
 
 def summary(settings, events, progress=CAUGHT_UP, filtered=0, rejected=()):

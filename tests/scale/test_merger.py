@@ -6,7 +6,7 @@ from monitor.events import SECOND, Events
 from monitor.scale import merger as limits
 from monitor.scale.merger import PATIENCE, Merger
 from monitor.scale.summarised import SummarisedMonitor
-from monitor.scale.summary import Progress, fingerprint
+from monitor.scale.summary import WorkerProgress, fingerprint
 from monitor.stats.sums import AUC
 from tests.scale.helpers import NEVER, summary
 from tests.support.streams import START, Stream, settings
@@ -17,7 +17,7 @@ NOW = (START + 10**6) * SECOND
 
 def send(merger, partition, events, until=None):
     """One of two workers. With no `until` it is caught up."""
-    progress = Progress(2, (partition,), NEVER if until is None else int(until), until is not None)
+    progress = WorkerProgress(2, (partition,), NEVER if until is None else int(until), until is not None)
     made = summary(SETTINGS, events, progress)
     merger.offer(made, next(made.messages()))
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from monitor.core.monitor import Monitor
 from monitor.events import SECOND, UNLABELLED, Coded, Events
 from monitor.scale.summarised import SummarisedMonitor
-from monitor.scale.summary import Summary, UnreadableError, fingerprint
+from monitor.scale.summary import Summary, UnreadableSummaryError, WorkerProgress, fingerprint
 from monitor.stats.sums import AUC, COUNT, FN, FP, START, TN, TP
 from tests.scale.helpers import CAUGHT_UP, summary, through_workers
 from tests.support import truth
@@ -143,7 +143,7 @@ def test_large_summaries_are_split_under_kafkas_limit(make):
     names = {name for part in parts for name in part.rows.segment.values}
     assert names == set(events.segment.values)
     for part, later in pairwise(parts):
-        assert part.progress.until <= later.rows.time[0]
+        assert part.progress.watermark <= later.rows.time[0]
     assert parts[-1].progress == CAUGHT_UP
 
 
@@ -153,7 +153,7 @@ def test_any_damage_is_noticed():
     flipped = [message[:i] + bytes([b ^ 1]) + message[i + 1 :] for i, b in enumerate(message)]
     for damaged in [*flipped, *(message[:i] for i in range(len(message))), b'{"score": 1}']:
         reason = "summary_version" if damaged is flipped[3] else "damaged_summary"
-        with pytest.raises(UnreadableError, match=reason):
+        with pytest.raises(UnreadableSummaryError, match=reason):
             Summary.decode(damaged)
 
 
@@ -161,7 +161,7 @@ def test_any_damage_is_noticed():
 def test_impossible_rows_are_refused(column, value):
     made = summary(settings(), Stream().take(5))
     getattr(made.rows, column)[2] = value
-    with pytest.raises(UnreadableError):
+    with pytest.raises(UnreadableSummaryError):
         Summary.decode(next(made.messages()))
 
 
@@ -171,3 +171,32 @@ def test_the_fingerprint_follows_what_workers_apply_and_nothing_else():
     assert len({fingerprint(settings(**keys)) for keys in theirs}) == len(theirs)
     exporters = settings(windows=["2h"], max_segments=5, baseline={"id": "new"})
     assert fingerprint(exporters) == fingerprint(settings())
+
+
+# Written by a worker of the first release.
+VERSION_1 = bytes.fromhex(
+    "53575301dad8c35498a16dcfa3b827524f5415209404920103cf00060a24182d8240c30581a96d616c666f726d65"
+    "64029291a2444591a25553c45acdccccccccccec3f0100401e18240a0600000000000000f03f000000000000f03f"
+    "000000000000f03f000000009a9999999999c93f0000401e18240a06000000000000000040000000000000004000"
+    "0000000000004001000000a167"
+)
+
+
+def test_a_summary_of_the_first_release_is_read():
+    chosen = settings(
+        segment_by=["country"],
+        where={"model": ["b", "a"], "env": "prod"},
+        positive_label="fraud",
+        threshold=0.4,
+        fields={"timestamp": "ts"},
+    )
+    found = Summary.decode(VERSION_1)
+    assert (found.monitor, found.group, found.fingerprint) == ("m", "g", fingerprint(chosen))
+    assert found.progress == WorkerProgress(4, (1, 3), 1_700_000_001 * SECOND, True)
+    assert (found.filtered, found.rejected, found.skew) == (5, {"malformed": 2}, 0)
+    rows = found.rows
+    names = [rows.segment.values[code] for code in rows.segment.codes]
+    assert list(zip(names, rows.score, rows.label, rows.count, strict=True)) == [
+        (("DE",), 0.9, 1, 1),
+        (("US",), 0.2, 0, 2),
+    ]
