@@ -1,28 +1,33 @@
-"""`scorewatch check`."""
+"""`scorewatch check`. With --connect, recent records take the daemon's own path to a monitor."""
 
 import time
 from argparse import Namespace
+from contextlib import closing
 
 import numpy as np
 
 from monitor.alerts.alert import describe, format_time
 from monitor.config.load import load_config
+from monitor.config.schema import KafkaSettings
 from monitor.core.monitor import Monitor
-from monitor.daemon.problems import find_problems, totals
-from monitor.decode.hints import as_labels
-from monitor.decode.records import NotYetError, Records
-from monitor.decode.selection import select, select_labels
+from monitor.core.report import Report
+from monitor.daemon.feed import Feed
+from monitor.daemon.read_loop import ReadLoop
+from monitor.decode.hints import as_labels, several_negatives
+from monitor.decode.intake import Intake
+from monitor.decode.problems import clock_ahead, find_problems, totals
 from monitor.decode.table import Table
 from monitor.decode.topic import TopicDecoder, topic_decoders
 from monitor.errors import RunError
+from monitor.events import Events
 from monitor.export.http import tls_context
 from monitor.files.baselines import load_baseline
 from monitor.kafka.options import client_options
-from monitor.kafka.recent import recent
+from monitor.kafka.reader import NO_ANSWER
 from monitor.settings import MonitorSettings
 
 RECORDS = 2000
-REGISTRY_PATIENCE = 10.0  # seconds
+PATIENCE = 15.0  # seconds to wait for one topic
 # With these, the monitor would report nothing, so the check fails. Others are only shown.
 FATAL = ("mostly_rejected", "all_filtered")
 
@@ -38,25 +43,52 @@ def main(arguments: Namespace) -> None:
     tables: dict[str, Table | None] = {}
     failed = []
     for settings in config.monitors:
-        print(f"\nMonitor {settings.name}")
-        _show("topic", f"{settings.topic} ({settings.format})")
-        _show("fields", _fields(settings))
-        _show("threshold", f"{settings.threshold:g}")
-        _show("windows", ", ".join(settings.windows))
-        _show("baseline", _baseline(settings))
-        _show("alerts on", ", ".join(settings.alert_metrics) or "nothing")
-        if arguments.connect:
-            for topic, show in zip(settings.topics, (_show_events, _show_labels), strict=False):
-                decoder = decoders[topic]
-                if topic not in tables:
-                    records = recent(config.kafka, topic, RECORDS, decoder.needs_keys)
-                    tables[topic] = _decode(decoder, records) if len(records) else None
-                if (table := tables[topic]) is None:
-                    _show("records", f"none yet: topic {topic} is empty")
-                elif not show(settings, decoder, table):
-                    failed.append(settings.name)
+        _show_settings(settings)
+        if not arguments.connect:
+            continue
+        for topic, show in zip(settings.topics, (_show_events, _show_labels), strict=False):
+            if topic not in tables:
+                tables[topic] = read_newest(config.kafka, decoders[topic], RECORDS)
+            if (table := tables[topic]) is None:
+                _show("records", f"none yet: topic {topic} is empty")
+            elif not show(settings, decoders[topic], table):
+                failed.append(settings.name)
     if failed:
         raise RunError(f"recent events do not fit the settings of {', '.join(failed)}")
+
+
+def read_newest(kafka: KafkaSettings, decoder: TopicDecoder, count: int) -> Table | None:
+    """Up to `count` of a topic's newest records. Raises `RunError` if it cannot be read."""
+    newest: Table | None = None
+
+    def keep(topic: str, table: Table) -> None:
+        nonlocal newest
+        newest = Table.concat([newest, table] if newest else [table])[-count:].detached()
+
+    feed = Feed(decoder)
+    deadline = time.monotonic() + PATIENCE
+    with closing(ReadLoop(kafka, {decoder.topic: feed}, keep, back=count, quiet=True)) as loop:
+        while not loop.has_read_backlog and time.monotonic() < deadline:
+            loop.read(0.05, lambda topic: count)
+            status = loop.reader.status()
+            if status.missing or (not status.up and status.problem not in (None, NO_ANSWER)):
+                raise RunError(f"Kafka: {status.problem}")
+        for table in feed.release(()):
+            keep(decoder.topic, table)
+        if newest is None and not loop.has_read_backlog:
+            problem = loop.reader.status().problem or f"topic {decoder.topic} sent nothing in time"
+            raise RunError(feed.stalled or f"Kafka: {problem}")
+    return newest
+
+
+def _show_settings(settings: MonitorSettings) -> None:
+    print(f"\nMonitor {settings.name}")
+    _show("topic", f"{settings.topic} ({settings.format})")
+    _show("fields", _fields(settings))
+    _show("threshold", f"{settings.threshold:g}")
+    _show("windows", ", ".join(settings.windows))
+    _show("baseline", _baseline(settings))
+    _show("alerts on", ", ".join(settings.alert_metrics) or "nothing")
 
 
 def _fields(settings: MonitorSettings) -> str:
@@ -68,75 +100,78 @@ def _fields(settings: MonitorSettings) -> str:
 
 
 def _baseline(settings: MonitorSettings) -> str:
-    baseline, learn = settings.baseline, settings.baseline.learn
+    baseline = settings.baseline
+    learn = baseline.learn
     length = f"{learn.events:,} events" if learn and learn.events else learn or "events"
     source = f"from {baseline.file}" if baseline.file else f"learned from the first {length}"
     given = ", ".join(f"{name} {value:g}" for name, value in baseline.values.items())
     return f"{given}; others {source}" if given else source
 
 
-def _decode(decoder: TopicDecoder, records: Records) -> Table:
-    deadline = time.monotonic() + REGISTRY_PATIENCE
-    while True:
-        try:
-            return decoder.decode(records, time.time_ns() // 1000)
-        except NotYetError as error:
-            if time.monotonic() > deadline:
-                raise RunError(str(error)) from None
-            time.sleep(0.1)
-
-
 def _show_events(settings: MonitorSettings, decoder: TopicDecoder, table: Table) -> bool:
-    selection = select(settings, table)
-    events = selection.events
-    rejected = sum(selection.rejected_counts.values())
+    """Returns whether the monitor could work with these records."""
+    intake = Intake(settings, decoder)
+    events = intake.take_events(table).events
     _show(
         "records",
-        f"{len(table):,} read: {len(events):,} accepted, {selection.filtered:,} filtered out, "
-        f"{rejected:,} rejected",
+        f"{intake.rows:,} read: {intake.accepted:,} accepted, {intake.filtered:,} filtered out, "
+        f"{intake.rejected.total():,} rejected",
     )
-    why = {r: decoder.explain(r, settings, table, rows) for r, rows in selection.rejected.items()}
-    for reason, rows in selection.rejected.items():
-        _show("rejected", f"{len(rows):,} ({reason}), {why[reason]}")
+    _show_faults(intake)
     monitor = Monitor(settings)
-    monitor.skip(selection.filtered, selection.rejected_counts)
+    monitor.skip(intake.filtered, intake.rejected)
     monitor.add(events)
     report = monitor.report()
     if len(events):
-        unlabelled, negative, positive = np.bincount(events.label + 1, minlength=3).tolist()
-        _show("labels", f"{positive:,} positive, {negative:,} negative, {unlabelled:,} unlabelled")
-        flagged = np.mean(events.score >= settings.threshold)
-        _show(
-            "scores", f"{events.score.min():.4g} to {events.score.max():.4g}, {flagged:.1%} flagged"
-        )
-        _show("times", f"{format_time(int(events.time.min()))} to {format_time(report.clock)}")
-        if events.weight is not None:
-            _show("weights", f"{events.weight.min():.4g} to {events.weight.max():.4g}")
-        values = report.values(window := settings.windows[0])
-        known = [f"{n} {values[n]:.3f}" for n in settings.alert_metrics if not np.isnan(values[n])]
-        if known:
-            _show("metrics", f"{', '.join(known)}, in window {window}")
-        if events.challengers is not None:
-            scored = np.count_nonzero(~np.isnan(events.challengers), axis=0)
-            for (name, path), count in zip(settings.challengers.items(), scored, strict=True):
-                _show("challenger", f"{name}: {count:,} events have a score in {path!r}")
+        _show("labels", f"{_classes(intake)}, {intake.unlabelled:,} unlabelled")
+        _show_values(events, report)
     if segments := [describe(settings.segment_by, key) for key in report.slots]:
         _show("segments", f"{len(segments):,}, such as {'; '.join(segments[:3])}")
-    problems = find_problems(report, totals(report), table, why, decoder.field_names)
+    problems = find_problems(report, totals(report), intake)
     for cause, problem in problems.items():
         if problem and cause != "mostly_rejected":  # its reasons stand above
             _show("problem", problem)
     return not any(problems[cause] for cause in FATAL)
 
 
+def _show_values(events: Events, report: Report) -> None:
+    settings = report.settings
+    flagged = np.mean(events.score >= settings.threshold)
+    _show("scores", f"{events.score.min():.4g} to {events.score.max():.4g}, {flagged:.1%} flagged")
+    _show("times", f"{format_time(int(events.time.min()))} to {format_time(report.clock)}")
+    if events.weight is not None:
+        _show("weights", f"{events.weight.min():.4g} to {events.weight.max():.4g}")
+    window = settings.windows[0]
+    values = report.values(window)
+    known = [f"{n} {values[n]:.3f}" for n in settings.alert_metrics if not np.isnan(values[n])]
+    if known:
+        _show("metrics", f"{', '.join(known)}, in window {window}")
+    if events.challengers is not None:
+        scored = np.count_nonzero(~np.isnan(events.challengers), axis=0)
+        for (name, path), count in zip(settings.challengers.items(), scored, strict=True):
+            _show("challenger", f"{name}: {count:,} events have a score in {path!r}")
+
+
 def _show_labels(settings: MonitorSettings, decoder: TopicDecoder, table: Table) -> bool:
-    selection = select_labels(settings, table)
-    negative, positive = np.bincount(selection.events.label, minlength=2).tolist()
-    _show("label feed", f"{len(table):,} read: {positive:,} positive, {negative:,} negative")
-    for reason, rows in selection.rejected.items():
-        why = decoder.explain(reason, as_labels(settings), table, rows)
-        _show("rejected", f"{len(rows):,} ({reason}), {why}")
-    return 2 * len(selection.events.id) >= len(table)
+    """Returns whether at least half of these records are labels."""
+    intake = Intake(as_labels(settings), decoder)
+    intake.take_labels(table)
+    _show("label feed", f"{intake.rows:,} read: {_classes(intake)}")
+    _show_faults(intake)
+    if problem := clock_ahead(intake.skew, decoder.topic):
+        _show("problem", problem)
+    return 2 * intake.accepted >= intake.rows
+
+
+def _show_faults(intake: Intake) -> None:
+    for reason, count in intake.rejected.items():
+        _show("rejected", f"{count:,} ({reason}), {intake.examples[reason].explanation}")
+    if note := several_negatives(intake.negative_labels.values()):
+        _show("note", note)
+
+
+def _classes(intake: Intake) -> str:
+    return f"{intake.positives:,} positive, {intake.negatives:,} negative"
 
 
 def _show(name: str, text: str) -> None:

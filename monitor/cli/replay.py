@@ -23,21 +23,24 @@ def main(arguments: Namespace) -> None:
 def _replay(
     arguments: Namespace, settings: MonitorSettings, source: Source, is_small: bool
 ) -> None:
+    """Imports come this late so that a small file's kernels run as plain Python."""
     from monitor.core.history import History
     from monitor.files.baselines import load_baseline
-    from monitor.offline.history_file import Past
+    from monitor.files.history_file import HistoryFile
     from monitor.offline.replay import Replay
     from monitor.offline.replay_text import as_text
 
     labels = Source(arguments.labels) if arguments.labels else None
     with terminal.progress_bar("Reading", not is_small) as progress:
-        past = Past(source, labels, settings, progress)
-    baseline, history = load_baseline(settings), History(settings) if arguments.html else None
+        file = HistoryFile(source, labels, settings, progress)
+    baseline = load_baseline(settings)
+    history = History(settings) if arguments.html else None
     with terminal.progress_bar("Replaying", not is_small) as progress:
-        replay = Replay(past, baseline, history, progress)
-    document, skipped = replay.document(), past.reading.skipped_lines()
-    if past.label_reading:
-        skipped += [f"--labels: {line}" for line in past.label_reading.skipped_lines()]
+        replay = Replay(file, baseline, history, progress)
+    document = replay.document()
+    skipped = file.reading.skipped_lines()
+    if file.label_reading:
+        skipped += [f"--labels: {line}" for line in file.label_reading.skipped_lines()]
     if history:
         from monitor.export.page.files import write_replay
 

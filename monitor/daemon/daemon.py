@@ -1,4 +1,4 @@
-"""The daemon's one working thread: read, report, save, and reload when asked."""
+"""`Daemon`: the service that reads into monitors. Once a tick it reports, saves and publishes."""
 
 import gc
 import logging
@@ -11,152 +11,97 @@ from pathlib import Path
 from monitor.alerts.baseline import BASELINE_KEYS
 from monitor.config.schema import Config
 from monitor.daemon.checkpoints import Checkpoints
-from monitor.daemon.memory import avoid_huge_pages, map_large_arrays, release_freed
+from monitor.daemon.memory import release_freed
 from monitor.daemon.pipeline import Pipeline
-from monitor.daemon.precompile import warm_up
-from monitor.errors import InputError
-from monitor.export.http import Server
-from monitor.export.status import Status
-from monitor.kafka.options import client_options
+from monitor.daemon.service import POLL, Service
 from monitor.state.store import Store
 
 log = logging.getLogger("scorewatch")
 
-POLL = 0.25  # seconds
-SHORTEST_TICK, LONGEST_TICK = 1.0, 3.0  # between reports; gauges stay under 5 seconds old
-BUSY_SHARE, IDLE_SHARE = 0.02, 0.005  # of the time, that reports may take within those limits
-LEAST_READING = 1.0  # seconds between slow reports, so that a backlog still shrinks
+# Seconds from one tick to the next, so that gauges stay under 5 seconds old.
+SHORTEST_TICK = 1.0
+LONGEST_TICK = 3.0
+# The share of the time that ticks may take within those limits, with and without new records.
+BUSY_SHARE = 0.02
+IDLE_SHARE = 0.005
+LEAST_READING = 1.0  # seconds between slow ticks, so that a backlog still shrinks
 SLOW_TICK = 4.0  # seconds; past this gauges are old anyway, and reading gets half of the time
 IDLE_CHECKPOINT = 120.0  # seconds between checkpoints when only idle time has changed
 RELEASE_AFTER = 10.0  # seconds for which freed memory is kept, as taking it back costs faults
-FIRST_CONTACT = 2.0  # seconds for which a report waits to learn whether Kafka answers
-STUCK_AFTER = 120.0  # seconds without a turn of the loop
+FIRST_CONTACT = 2.0  # seconds for which a reload waits to learn whether Kafka answers
 
 
-class Daemon:
-    """`stop` and `reload` only set a flag, so signal handlers and other threads may call them."""
-
+class Daemon(Service[Pipeline]):
     def __init__(self, load: Callable[[], Config], kind: type[Pipeline] = Pipeline) -> None:
-        self._load, self._kind = load, kind
-        self._should_stop = self._should_reload = False
-        self._turned = self._release_at = math.inf
-        self._is_ready, self._reload_ok = False, True
+        super().__init__(load)
+        self._kind = kind
+        self._release_at = math.inf
+
+    def _open(self, config: Config, opened: ExitStack) -> None:
+        self._store = opened.enter_context(closing(Store(Path(config.state_dir), BASELINE_KEYS)))
+        self._checkpoints = Checkpoints(self._store)
+
+    def _prepare(self, config: Config) -> Pipeline:
+        return self._kind(config)
+
+    def _start(self, prepared: Pipeline) -> None:
+        is_reload = self.status is not None
+        self._pipeline = prepared
+        if is_reload:  # the old pipeline's memory is needed for the same state again
+            gc.collect()
+            release_freed()
+        prepared.start(self._store, withhold_alerts=not self._is_ready)
+        self._checkpoints.require_snapshot()
         self._saved_state: object = None
-        self.status: Status | None = None
-        self.url: str | None = None
+        self._tick_at = 0.0
+        # Until the new reader has asked, Kafka would be reported as down.
+        deadline = time.monotonic() + FIRST_CONTACT
+        while is_reload and not prepared.loop.has_heard_from_kafka and time.monotonic() < deadline:
+            prepared.read(0.02)
 
-    def stop(self) -> None:
-        self._should_stop = True
+    def _turn(self) -> None:
+        is_newly_ready = not self._is_ready and self._pipeline.has_read_backlog
+        if self._turn_began >= self._tick_at or is_newly_ready:
+            share = BUSY_SHARE if self._pipeline.has_new_records else IDLE_SHARE
+            cpu_before = time.thread_time()
+            self._tick()
+            self._plan_next_tick((time.thread_time() - cpu_before) / share)
+        wait = min(POLL, self._tick_at - time.monotonic())
+        self._pipeline.read(max(wait, 0.01) if self._is_ready else 0.05)
 
-    def reload(self) -> None:
-        self._should_reload = True
+    def _checkpoint(self) -> None:
+        self._checkpoints.require_snapshot()
+        self._saved_state = None
+        self._tick()
 
-    def run(self) -> None:
-        config = self._load()
-        client_options(config.kafka)
-        with ExitStack() as stack:
-            self._store = stack.enter_context(closing(Store(Path(config.state_dir), BASELINE_KEYS)))
-            self._checkpoints = Checkpoints(self._store)
-            server = Server(config.listen, config.http, lambda: self.status, self._is_healthy)
-            self.url = stack.enter_context(server).url
-            log.info("serving metrics at %s/metrics", self.url)
-            warm_up(any(m.labels for m in config.monitors), lambda: self._should_stop)
-            if self._should_stop:
-                return
-            avoid_huge_pages()
-            gc.freeze()  # what was loaded lives for ever; spare the collector from walking it
-            self._pipeline = self._kind(config)
-            stack.callback(lambda: self._pipeline.close())
-            self._pipeline.start(self._store, withhold_alerts=True)
-            map_large_arrays(config)  # only now, as it would slow the restore
-            self._loop()
-            self._tick(must_save=True)
-        log.info("stopped")
+    def _close(self) -> None:
+        self._pipeline.close()
 
-    def _loop(self) -> None:
-        due = 0.0
-        while not self._should_stop:
-            self._turned = time.monotonic()
-            if self._should_reload:
-                self._should_reload, due = False, 0.0
-                self._reload()
-            if self._turned >= due or (not self._is_ready and self._pipeline.has_read_backlog):
-                share = BUSY_SHARE if self._pipeline.records_read else IDLE_SHARE
-                began = time.thread_time()
-                self._tick()
-                pause, now = (time.thread_time() - began) / share, time.monotonic()
-                due = self._turned + min(max(pause, SHORTEST_TICK), LONGEST_TICK)
-                took = now - self._turned
-                due = max(due, now + (took if took > SLOW_TICK else min(took, LEAST_READING)))
-            wait = min(POLL, due - time.monotonic())
-            self._pipeline.read(max(wait, 0.01) if self._is_ready else 0.05)
+    def _plan_next_tick(self, affordable_period: float) -> None:
+        now = time.monotonic()
+        took = now - self._turn_began
+        period = min(max(affordable_period, SHORTEST_TICK), LONGEST_TICK)
+        reading = took if took > SLOW_TICK else min(took, LEAST_READING)
+        self._tick_at = max(self._turn_began + period, now + reading)
 
-    def _tick(self, must_save: bool = False) -> None:
+    def _tick(self) -> None:
         """Save before publishing, so that a crash never takes back what a scrape has seen."""
         pipeline = self._pipeline
-        is_ready = self._is_ready or pipeline.has_read_backlog
-        if pipeline.records_read:
+        has_read_backlog = pipeline.has_read_backlog
+        if pipeline.has_new_records:
             self._release_at = min(self._release_at, time.monotonic() + RELEASE_AFTER)
-        monitors, positions = pipeline.tick(), pipeline.positions()
-        state = (
-            positions,
-            [(r.firing, r.counters, r.silences) for r in (m.report for m in monitors)],
-        )
-        checkpoints = self._checkpoints
-        if must_save:
-            checkpoints.require_snapshot()
-        is_old = time.time() - (checkpoints.time or 0) > IDLE_CHECKPOINT
-        is_due = must_save or is_old or state != self._saved_state
-        if is_due and checkpoints.take(pipeline):
+        monitors = pipeline.tick()
+        positions = pipeline.loop.positions()
+        reports = [monitor.report for monitor in monitors]
+        state = positions, [(r.firing, r.counters, r.silences) for r in reports]
+        is_old = time.time() - (self._checkpoints.time or 0) > IDLE_CHECKPOINT
+        if (is_old or state != self._saved_state) and self._checkpoints.take(pipeline):
             self._saved_state = state
-            pipeline.reader.mirror(positions)
-        if is_ready and not self._is_ready:
+            pipeline.loop.reader.commit_offsets(positions)
+        if has_read_backlog and not self._is_ready:
             log.info("ready: the metrics cover the backlog that was there at start")
-        self._is_ready, pipeline.records_read = is_ready, 0
-        kafka = pipeline.reader.status()
-        self.status = Status(
-            time=time.time(),
-            ready=is_ready,
-            monitors=monitors,
-            topics=pipeline.topics(),
-            kafka_up=kafka.up,
-            kafka_problem=kafka.problem,
-            checkpoint_time=checkpoints.time,
-            checkpoint_problem=checkpoints.problem,
-            checkpoint_failures=checkpoints.failures,
-            reload_ok=self._reload_ok,
-        )
+            self._is_ready = True
+        self._publish(pipeline.loop, self._checkpoints, monitors)
         if time.monotonic() >= self._release_at:
             release_freed()
             self._release_at = math.inf
-
-    def _reload(self) -> None:
-        """A restart without the gap: the new pipeline takes up the state that the old one saved."""
-        old = self._pipeline
-        try:
-            new = self._kind(self._load())
-            client_options(new.config.kafka)
-        except InputError as error:
-            log.error("reload refused, so the old config stays: %s", error)
-            self._reload_ok = False
-            return
-        for key in ("listen", "http", "state_dir"):
-            if getattr(new.config, key) != getattr(old.config, key):
-                log.warning("a change to `%s` takes effect at the next restart", key)
-        self._tick(must_save=True)
-        old.close()
-        self._pipeline, self._reload_ok, self._saved_state = new, True, None
-        del old  # its memory is needed for the same state again
-        gc.collect()
-        release_freed()
-        new.start(self._store, withhold_alerts=not self._is_ready)
-        self._checkpoints.require_snapshot()
-        map_large_arrays(new.config)
-        # Until the new reader has asked, Kafka would be reported as down.
-        deadline = time.monotonic() + FIRST_CONTACT
-        while not new.has_asked_kafka and time.monotonic() < deadline:
-            new.read(0.02)
-        log.info("config reloaded")
-
-    def _is_healthy(self) -> bool:
-        return time.monotonic() - self._turned < STUCK_AFTER

@@ -1,106 +1,165 @@
-"""`Feed`: one topic's records, decoded once and handed on in event-time order.
+"""`Feed`: one topic's records, decoded once and released in event-time order.
 
-While there is a backlog, one partition's fetch may reach hours past another's. Rows wait here
-until every partition with a backlog has passed them, and saved positions stop before those rows.
+While there is a backlog, one partition's fetch may reach hours past another's. So rows are held
+here until they are due (`time_order`) by the watermark of the partitions that have unread records
+(`progress`). While no partition is behind, nothing is held.
+
+What holds at all times:
+
+- The released rows of a partition are a prefix of it, and `position` is where that prefix ends.
+- Memory is bounded, as a partition that runs ahead is paused. The slowest one never is.
+- No row's time is more than CLOCK_SLACK ahead of the time at which it was read.
 """
 
-import dataclasses
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
+from typing import Any, Self
 
 import numpy as np
 
-from monitor.daemon.ordering import find_stretches, in_order, note_progress
+from monitor.daemon.progress import END_OF_TIME, PartitionProgress
+from monitor.daemon.time_order import advance_clocks, find_due, in_order
 from monitor.decode.records import NotYetError
+from monitor.decode.selection import skew_key
 from monitor.decode.table import Key, Table
 from monitor.decode.topic import OFFSET, PARTITION, TopicDecoder
-from monitor.events import Ints, Snapshot
+from monitor.events import SECOND, Ints
+from monitor.kafka.positions import Bookmark
 from monitor.kafka.reader import Fetched, Position
+from monitor.saved import Saved
+from monitor.windows.clock import FIELDS, QUORUM, READING, SUPPORT
 
 log = logging.getLogger("scorewatch")
 
 HELD_ROWS = 300_000  # over all partitions; one that passes its share is paused
 MAX_HELD_TABLES = 64
-STUCK_AFTER = 15.0  # seconds; a partition that delivers nothing for so long holds nobody up
-PROGRESS = Key("progress", "")  # the newest event time of the row's partition, up to that row
+PATIENCE = 15.0  # seconds; a partition that delivers nothing for so long is not waited for
+CLOCK_SLACK = 300 * SECOND  # a time further ahead than this is replaced by the time of reading
+
+_REACHED = Key("reached", "")
+
+
+class SavedPosition(Saved, frozen=True):
+    """The fields of `Position`."""
+
+    topic_id: str | None
+    offsets: dict[int, int]
+    epochs: dict[int, int]
+    cluster_id: str | None
+    bookmarks: dict[int, tuple[int, int]]
+
+
+class SavedFeed(Saved, frozen=True):
+    position: SavedPosition | None
+    gaps: dict[str, int]
+    skipped: dict[str, int]
 
 
 class Feed:
-    def __init__(self, decoder: TopicDecoder, saved: Snapshot) -> None:
+    def __init__(self, decoder: TopicDecoder, position: Position | None = None) -> None:
         self.decoder = decoder
-        self.gaps: Counter[str] = Counter(saved.get("gaps", {}))
-        self.skipped: Counter[str] = Counter(saved.get("skipped", {}))
-        self.stalled: str | None = None
-        self.paused: set[int] = set()
+        self.gaps: Counter[str] = Counter()  # by reason: times that records were skipped
+        self.skipped: Counter[str] = Counter()  # by reason: offsets skipped, where that is known
+        self.stalled: str | None = None  # why records cannot be decoded for now
+        self.paused: set[int] = set()  # partitions that should not be fetched
         self.fresh_rows = 0  # decoded since the last release
-        self._position = saved_position(saved)
+        self._position = position  # after the last record that was decoded
         self._undecoded: deque[Fetched] = deque()
         self._held: list[Table] = []
-        self._newest = np.zeros(0, np.int64)  # by partition
-        self._delivered = np.zeros(0)  # by partition: when it last had records, or was paused
+        self._clocks = np.zeros((0, len(FIELDS)), np.int64)  # by partition
+        self._progress = PartitionProgress(PATIENCE)
+
+    @classmethod
+    def restored(cls, decoder: TopicDecoder, saved: SavedFeed) -> Self:
+        position = None
+        if at := saved.position:
+            bookmarks = {partition: Bookmark(*mark) for partition, mark in at.bookmarks.items()}
+            position = Position(at.topic_id, at.offsets, at.epochs, at.cluster_id, bookmarks)
+        feed = cls(decoder, position)
+        feed.gaps.update(saved.gaps)
+        feed.skipped.update(saved.skipped)
+        return feed
+
+    def snapshot(self) -> SavedFeed:
+        saved = None
+        if at := self.position():
+            bookmarks = {p: (mark.time_ms, mark.offsets_after) for p, mark in at.bookmarks.items()}
+            saved = SavedPosition(
+                at.topic_id, dict(at.offsets), dict(at.epochs), at.cluster_id, bookmarks
+            )
+        return SavedFeed(saved, dict(self.gaps), dict(self.skipped))
+
+    def successor(self, position: Position | None) -> Self:
+        """A feed that starts at `position`, and whose counts of gaps go on from these."""
+        feed = type(self)(self.decoder, position)
+        feed.gaps.update(self.gaps)
+        feed.skipped.update(self.skipped)
+        return feed
 
     def offer(self, fetched: Iterable[Fetched], now: int) -> list[Table]:
-        """Decode records. Returns rows that cannot wait, which is rare."""
+        """Decode records. Returns rows that cannot wait, which is rare. `now` is real time."""
         self._undecoded.extend(fetched)
         flushed: list[Table] = []
         while self._undecoded:
             item = self._undecoded[0]
-            self._grow(max(item.position.offsets, default=-1) + 1)
+            self._grow(item.position.offsets)
             try:
                 table = self.decoder.decode(item.records, now) if len(item.records) else None
             except NotYetError as error:
                 if self.stalled != str(error):
                     log.warning("topic %s is paused: %s", item.topic, error)
-                self.stalled, self.paused = str(error), set(item.position.offsets)
+                self.stalled = str(error)
+                self.paused = set(item.position.offsets)
                 return flushed
             self._undecoded.popleft()
             self._position = item.position
             if table is not None:
-                self._hold(table)
+                self._hold(table, now)
             if item.gaps:
                 # No position may stay before a gap, or a restart would count the gap again.
                 flushed += self.release(set())
-                self._newest[:] = 0
+                self._clocks[:] = 0
+                self._progress.move(np.arange(len(self._clocks)), 0, time.monotonic())
                 for gap in item.gaps:
-                    self.gaps[gap.reason] += 1
-                    self.skipped[gap.reason] += gap.events
+                    self.count_gap(gap.reason, gap.events)
         if self.stalled:
             log.info("topic %s is read again", self.decoder.topic)
-            self.stalled, self.paused = None, set()
+            self.stalled = None
+            self.paused = set()
         return flushed
 
-    def release(self, behind: set[int]) -> list[Table]:
-        """The rows that no partition in `behind` can still come before: one table, or none."""
-        self._grow(max(behind, default=-1) + 1)
-        now, self.fresh_rows = time.monotonic(), 0
-        self._delivered[list(self.paused)] = now
-        waited_for = [p for p in behind if now - self._delivered[p] < STUCK_AFTER]
-        limit = int(self._newest[waited_for].min(initial=np.iinfo(np.int64).max))
-        ready, held, stretches = list[Table](), list[Table](), list[Ints]()
-        for table in self._held:
-            columns = table.columns[PARTITION], self._time(table), table.columns[PROGRESS]
-            own, waiting = find_stretches(*columns, self._newest, limit, sum(map(len, ready)))
-            if own.size:
-                ready.append(table)
-                stretches.append(own)
-            if len(waiting):
-                held.append(table[waiting].detached() if own.size else table)
-        self._held = held if len(held) <= MAX_HELD_TABLES else [Table.concat(held).detached()]
-        if not self.stalled:
-            share = HELD_ROWS // max(1, len(self._newest))
-            self.paused = {p for p, rows in self.held_rows().items() if rows > share}
-        return [in_order(Table.concat(ready), stretches)] if ready else []
+    def count_gap(self, reason: str, skipped: int) -> None:
+        self.gaps[reason] += 1
+        self.skipped[reason] += skipped
 
-    def watermark(self, behind: set[int]) -> int:
-        """Every row before this event time has been released, if `behind` is all that is unread."""
-        self._grow(max(behind, default=-1) + 1)
-        times = [int(table.columns[PROGRESS].min()) for table in self._held]
-        return min([*times, *self._newest[list(behind)].tolist()], default=np.iinfo(np.int64).max)
+    def release(self, behind: Collection[int]) -> list[Table]:
+        """The rows that no partition in `behind` can still come before: one table, or none."""
+        self._grow(behind)
+        self.fresh_rows = 0
+        seconds = time.monotonic()
+        self._progress.keep_alive(_as_array(self.paused), seconds)
+        awaited = _as_array(behind)
+        limit = self._progress.watermark(awaited[~self._progress.is_stuck(seconds)[awaited]])
+        released = self._take_due(limit)
+        if not self.stalled:
+            share = HELD_ROWS // max(1, len(self._progress))
+            is_ahead = self._progress.reached > limit
+            self.paused = {
+                p for p, rows in self.held_rows().items() if rows > share and is_ahead[p]
+            }
+        return released
+
+    def watermark(self, unread: Collection[int]) -> int:
+        """Every row before this time has been released, if only these partitions are unread."""
+        self._grow(unread)
+        held = [int(table.columns[_REACHED].min()) for table in self._held]
+        return min([self._progress.watermark(_as_array(unread)), *held])
 
     def held_rows(self) -> dict[int, int]:
-        rows = np.zeros(len(self._newest), np.int64)
+        """By partition."""
+        rows = np.zeros(len(self._progress), np.int64)
         for table in self._held:
             rows += np.bincount(table.columns[PARTITION], minlength=len(rows))
         return {partition: count for partition, count in enumerate(rows.tolist()) if count}
@@ -109,40 +168,61 @@ class Feed:
         """Where to start again so that each record not yet released is read, and no other."""
         if self._position is None or not self._held:
             return self._position
-        first = np.full(len(self._newest), np.iinfo(np.int64).max)
+        first_held = np.full(len(self._progress), np.iinfo(np.int64).max)
         for table in self._held:
-            np.minimum.at(first, table.columns[PARTITION], table.columns[OFFSET])
-        offsets = {p: min(at, int(first[p])) for p, at in self._position.offsets.items()}
-        return dataclasses.replace(self._position, offsets=offsets)
+            np.minimum.at(first_held, table.columns[PARTITION], table.columns[OFFSET])
+        offsets = {p: min(at, int(first_held[p])) for p, at in self._position.offsets.items()}
+        return self._position.moved_to(offsets)
 
-    def snapshot(self) -> Snapshot:
-        saved: Snapshot = {"gaps": dict(self.gaps), "skipped": dict(self.skipped)}
-        if position := self.position():
-            saved |= {"topic_id": position.topic_id, "offsets": sorted(position.offsets.items())}
-            saved["epochs"] = sorted(position.epochs.items())
-        return saved
+    def _grow(self, partitions: Collection[int]) -> None:
+        """Make room for these partitions."""
+        added = max(partitions, default=-1) + 1 - len(self._clocks)
+        if added > 0:
+            self._clocks = np.pad(self._clocks, [(0, added), (0, 0)])
+            self._progress.resize(len(self._clocks), time.monotonic())
 
-    def _grow(self, partitions: int) -> None:
-        if (more := partitions - len(self._newest)) > 0:
-            self._newest = np.append(self._newest, np.zeros(more, np.int64))
-            self._delivered = np.append(self._delivered, np.full(more, time.monotonic()))
-
-    def _hold(self, table: Table) -> None:
-        columns = table.columns[PARTITION], self._time(table)
-        progress = note_progress(*columns, self._newest, self._delivered, time.monotonic())
-        self._held.append(Table({**table.columns, PROGRESS: progress}))
+    def _hold(self, table: Table, now: int) -> None:
+        columns: dict[Key, Any] = dict(table.columns)
+        for key in self.decoder.time_keys:
+            if columns[key].max() > now + CLOCK_SLACK:
+                skew = np.where(columns[key] > now + CLOCK_SLACK, columns[key] - now, 0)
+                columns[skew_key(key)] = skew
+                columns[key] = columns[key] - skew
+        table = Table(columns)
+        reached, has_rows = advance_clocks(self._clocks, columns[PARTITION], self._time(table))
+        # Until enough events agree with a clock, its first ones may turn out to be strays.
+        clocks = self._clocks[has_rows]
+        readings = np.where(clocks[:, SUPPORT] >= QUORUM, clocks[:, READING], 0)
+        self._progress.move(has_rows, readings, time.monotonic())
+        self._held.append(Table(columns | {_REACHED: reached}))
         self.fresh_rows += len(table)
+
+    def _take_due(self, limit: int) -> list[Table]:
+        due = np.full(len(self._progress), END_OF_TIME)
+        origin = int(self._clocks[:, READING].max(initial=0))
+        ready: list[Table] = []
+        stretches: list[Ints] = []
+        held: list[Table] = []
+        for table in reversed(self._held):
+            partition = table.columns[PARTITION]
+            reached = table.columns[_REACHED]
+            own, waiting = find_due(partition, self._time(table), reached, due, limit, origin)
+            if own.size:
+                ready.insert(0, table)
+                stretches.insert(0, own)
+            if len(waiting):
+                held.insert(0, table[waiting].detached() if own.size else table)
+        self._held = held if len(held) <= MAX_HELD_TABLES else [Table.concat(held).detached()]
+        return [in_order(ready, stretches)] if ready else []
 
     def _time(self, table: Table) -> Ints:
         """Each row's time by the first monitor that can read one; negative if none can."""
-        columns: Sequence[Ints] = [table.columns[key] for key in self.decoder.time_keys]
-        result = columns[0]
-        for column in columns[1:]:
-            result = np.where(result < 0, column, result)
-        return result
+        first, *others = self.decoder.time_keys
+        times: Ints = table.columns[first]
+        for key in others:
+            times = np.where(times < 0, table.columns[key], times)
+        return times
 
 
-def saved_position(saved: Snapshot) -> Position | None:
-    if "offsets" not in saved:
-        return None
-    return Position(saved["topic_id"], dict(saved["offsets"]), dict(saved["epochs"]))
+def _as_array(partitions: Collection[int]) -> Ints:
+    return np.fromiter(partitions, np.int64, len(partitions))

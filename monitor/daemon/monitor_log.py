@@ -3,12 +3,12 @@
 import logging
 import math
 import time
-from collections import Counter
-from collections.abc import Callable
 
 from monitor.alerts.alert import Alert, describe, format_time
 from monitor.core.report import LABELS_STALLED, NO_DATA, Report
-from monitor.daemon.problems import Problems
+from monitor.decode.hints import several_negatives
+from monitor.decode.intake import Intake
+from monitor.decode.problems import Problems
 from monitor.settings import MonitorSettings, format_duration
 
 log = logging.getLogger("scorewatch")
@@ -21,6 +21,8 @@ ENDINGS = {
     "recovered": "has recovered",
     "retired": "is no longer watched: the segment went idle and is retired",
     "reset": "is no longer judged as it was: the settings changed",
+    "escalated": "now pages",
+    "retracted": "is no longer judged for that period: its labels are in doubt",
 }
 SILENCES = {
     NO_DATA: "labelled events have stopped",
@@ -28,20 +30,35 @@ SILENCES = {
 }
 
 
+class Throttle:
+    """Keeps a subject from filling the log."""
+
+    def __init__(self) -> None:
+        self._said_at: dict[str, float] = {}
+
+    def is_due(self, subject: str, every: float) -> bool:
+        """True at most once in `every` seconds."""
+        now = time.monotonic()
+        if subject in self._said_at and now - self._said_at[subject] < every:
+            return False
+        self._said_at[subject] = now
+        return True
+
+
 class MonitorLog:
     def __init__(self, settings: MonitorSettings) -> None:
         self._settings = settings
-        self._said_at: dict[str, float] = {}
-        self._unsaid: Counter[str] = Counter()
-        self._last: Report | None = None
+        self._throttle = Throttle()
+        self._last_report: Report | None = None
         self._open_problems: set[str] = set()
 
     def say(self, level: int, message: str) -> None:
         log.log(level, "%s: %s", self._settings.name, message)
 
     def alert(self, alert: Alert, in_backlog: bool = False) -> None:
+        """Of an alert `in_backlog`, only the end is told."""
         segment_by = self._settings.segment_by
-        kind = "drift warning" if alert.is_drift else "alert"
+        kind = "drift warning" if alert.is_drift else "alert" if alert.pages else "warning"
         if alert.ending and alert.resolved_at is not None:
             where = f" for {describe(segment_by, alert.segment)}" if alert.segment else ""
             verb = "resolved" if alert.ending == "recovered" else "ended"
@@ -55,23 +72,32 @@ class MonitorLog:
         elif not in_backlog:
             self.say(logging.WARNING, f"{kind} firing: {alert.explain(segment_by)}")
 
-    def rejected(self, topic: str, reason: str, count: int, explain: Callable[[], str]) -> None:
-        subject = f"{topic} {reason}"
-        self._unsaid[subject] += count
-        if self._is_due(subject, REJECTIONS_EVERY):
-            level = logging.INFO if reason == "tombstone" else logging.WARNING
-            self.say(level, f"rejected {self._unsaid.pop(subject):,} ({reason}), {explain()}")
+    def intake(self, intake: Intake) -> None:
+        """Tell of new rejections, and of labels that may not be meant as negatives."""
+        topic = intake.settings.topic
+        for reason, count in list(intake.unreported.items()):
+            if self._throttle.is_due(f"{topic} {reason}", REJECTIONS_EVERY):
+                level = logging.INFO if reason == "tombstone" else logging.WARNING
+                why = intake.examples[reason].explanation
+                self.say(level, f"rejected {count:,} ({reason}), {why}")
+                intake.mark_reported(reason)
+        warning = several_negatives(intake.negative_labels.values())
+        if warning and self._throttle.is_due("negative labels", math.inf):
+            self.say(logging.WARNING, warning)
 
-    def review(self, report: Report, problems: Problems) -> None:
-        """Tell what changed since the last report."""
-        last, self._last = self._last or report, report
+    def problems(self, problems: Problems) -> None:
         for cause, problem in problems.items():
-            if problem and self._is_due(cause, PROBLEMS_EVERY):
+            if problem and self._throttle.is_due(cause, PROBLEMS_EVERY):
                 self.say(logging.WARNING, problem)
                 self._open_problems.add(cause)
             elif not problem and cause in self._open_problems:
                 self.say(logging.INFO, f"the problem {cause} has cleared")
                 self._open_problems.remove(cause)
+
+    def changes(self, report: Report) -> None:
+        """Tell what has changed since the last report."""
+        last = self._last_report or report
+        self._last_report = report
         self._baseline(report, last)
         self._segments(report, last)
         self._awaited_labels(report)
@@ -82,10 +108,11 @@ class MonitorLog:
                 self.say(logging.INFO, f"alert resolved: {name}")
 
     def _baseline(self, report: Report, last: Report) -> None:
-        now, was = report.learning, last.learning
+        now = report.learning
+        was = last.learning
         size = f"{now.events:,} events ({now.positives:,} positive, {now.negatives:,} negative)"
         if now.progress < 1:
-            if now.events > was.events and self._is_due("learning", PROGRESS_EVERY):
+            if now.events > was.events and self._throttle.is_due("learning", PROGRESS_EVERY):
                 self.say(logging.INFO, f"learning the baseline: {now.progress:.0%}, from {size}")
         elif report is last or was.progress < 1 or now.is_final > was.is_final:
             drops = (
@@ -96,6 +123,13 @@ class MonitorLog:
                 logging.INFO,
                 f"a baseline of {size} {stage}. Smallest drops that it can show: "
                 f"{', '.join(drops) or 'none'}",
+            )
+        if now.raised and now.raised != was.raised:
+            self.say(
+                logging.INFO,
+                f"the baseline was raised at {format_time(now.raised.time)}, as the model had been "
+                f"far better for a week: {now.raised.metric} goes from {now.raised.before:.3f} to "
+                f"{now.raised.after:.3f}",
             )
         known = [] if report is last else [s.metric for s in last.worse_than_previous]
         for worse in report.worse_than_previous:
@@ -112,7 +146,7 @@ class MonitorLog:
             more = f" and {len(gone) - 5} more" if len(gone) > 5 else ""
             self.say(logging.INFO, f"idle segments retired: {'; '.join(gone[:5])}{more}")
         grew = report.counters["overflowed"] > last.counters["overflowed"]
-        if grew and self._is_due("overflow", PROBLEMS_EVERY):
+        if grew and self._throttle.is_due("overflow", PROBLEMS_EVERY):
             self.say(
                 logging.WARNING,
                 f"segments past max_segments ({self._settings.max_segments}), and values of over "
@@ -130,7 +164,7 @@ class MonitorLog:
 
     def _awaited_labels(self, report: Report) -> None:
         for worse in report.estimate_warnings:
-            if self._is_due(f"estimate {worse.metric}", PROBLEMS_EVERY):
+            if self._throttle.is_due(f"estimate {worse.metric}", PROBLEMS_EVERY):
                 self.say(
                     logging.WARNING,
                     f"while labels are awaited, {worse.metric} is estimated at {worse.value:.3f} "
@@ -138,7 +172,7 @@ class MonitorLog:
                 )
         if not (labels := report.labels):
             return
-        if labels.judging_starts and self._is_due("judging", math.inf):
+        if labels.judging_starts and self._throttle.is_due("judging", math.inf):
             self.say(
                 logging.INFO,
                 f"the first predictions mature when both topics reach "
@@ -147,16 +181,9 @@ class MonitorLog:
             )
         suggested = labels.suggested_mature_after
         is_off = suggested and not suggested / 2 <= labels.mature_after <= 4 * suggested
-        if suggested and is_off and self._is_due(f"suggestion {suggested}", math.inf):
+        if suggested and is_off and self._throttle.is_due(f"suggestion {suggested}", math.inf):
             self.say(
                 logging.WARNING if suggested > labels.mature_after else logging.INFO,
                 f"99% of labels come within {format_duration(suggested)}: consider that for "
                 f"labels.mature_after, which is {format_duration(labels.mature_after)}",
             )
-
-    def _is_due(self, subject: str, every: float) -> bool:
-        now = time.monotonic()
-        if subject in self._said_at and now - self._said_at[subject] < every:
-            return False
-        self._said_at[subject] = now
-        return True

@@ -1,31 +1,31 @@
-"""`RunningMonitor`: one monitor at work in the daemon. It takes tables, and gives a status."""
+"""`RunningMonitor`: one monitor at work in the daemon. It takes tables, and gives a status.
+
+While the backlog at the start is read, new alerts are withheld from the status and the log, as the
+rest of the backlog may resolve them. Alerts that were restored show at once.
+"""
 
 import dataclasses
 import logging
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
-import numpy as np
-
+from monitor.alerts.alert import Alert
 from monitor.alerts.baseline import Baseline
 from monitor.core.monitor import Monitor
+from monitor.core.report import Report
 from monitor.core.settings_change import Meaning, meaning
 from monitor.daemon.calls import AddEvents, Call, Skip, Wait
 from monitor.daemon.logged_monitor import LoggedMonitor, make_monitor
 from monitor.daemon.monitor_log import MonitorLog
-from monitor.daemon.problems import Recent, find_problems
-from monitor.decode.hints import negative_values, several_negatives
-from monitor.decode.selection import Selection, select, wanted
-from monitor.decode.table import Key, Table
+from monitor.decode.intake import Intake
+from monitor.decode.problems import Problems, RecentCounts, find_problems
+from monitor.decode.table import Table
 from monitor.decode.topic import TopicDecoder
-from monitor.events import Events, Ints, Snapshot
+from monitor.events import Events, Snapshot
 from monitor.export.status import MonitorStatus
 from monitor.files.baselines import load_baseline
 from monitor.settings import MonitorSettings
 from monitor.state.store import Store
-
-SAMPLE_ROWS = 1000
 
 
 class RunningMonitor:
@@ -36,11 +36,9 @@ class RunningMonitor:
         self.settings = settings
         self.topics = list(dict.fromkeys([decoder.topic, *settings.topics[1:]]))  # that it reads
         self._baseline = load_baseline(settings)
-        self._decoder = decoder
+        self._intake = Intake(settings, decoder)
+        self._label_intake: Intake | None = None
         self._log = MonitorLog(settings)
-        self._sample: Table | None = None
-        self._why_rejected: dict[str, str] = {}
-        self._negative_values: dict[str, Any] = {}
         self._uncounted: list[Events] = []
         self._had_events = False
         self._is_withholding = True
@@ -56,7 +54,7 @@ class RunningMonitor:
             note = f"it is new, so it starts where topic {self.topics[0]} has been read to"
             self._log.say(logging.INFO, note)
         self._report = report = self._monitor.report()
-        self._recent = Recent(report)
+        self._recent = RecentCounts(report)
         self._restored = {(alert.key, alert.fired_at) for alert in report.firing}
         self._restored_silences = {name for name, is_on in report.silences.items() if is_on}
         for alert in report.firing:
@@ -66,27 +64,23 @@ class RunningMonitor:
     def meaning(self) -> Meaning:
         return meaning(self.settings, self._baseline)
 
-    def take(self, topic: str, table: Table) -> None:
-        if topic == self.topics[0]:
-            selection = select(self.settings, table)
-            self._log_faults(selection, table, self._decoder, self.settings)
-            own = Table({key: table.columns[key] for key in wanted(self.settings)})
-            self._sample = own[np.arange(max(0, len(own) - SAMPLE_ROWS), len(own))].detached()
-            self._skip(selection.filtered, selection.rejected_counts)
-            # A monitor that shares its topic gets few events at a time, and each batch has a cost.
-            self._uncounted.append(selection.events)
-            if sum(map(len, self._uncounted)) >= self.batch_size // 2:
-                self._flush()
-
     @property
     def batch_size(self) -> int:
         return self._monitor.batch_size
 
-    def count(self, events: Events, filtered: int, rejected: Mapping[str, int]) -> None:
-        self._skip(filtered, rejected)
-        if len(events):
-            self._had_events = True
-            self._call(AddEvents.of(events))
+    @property
+    def unlogged_rows(self) -> float:
+        return self.logged.unlogged_rows
+
+    def take(self, topic: str, table: Table) -> None:
+        if topic != self.topics[0]:
+            return
+        selection = self._intake.take_events(table)
+        self._skip(selection.filtered, selection.rejected_counts)
+        # A monitor that shares its topic gets few events at a time, and each batch has a cost.
+        self._uncounted.append(selection.events)
+        if sum(map(len, self._uncounted)) >= self.batch_size // 2:
+            self._flush()
 
     def follow(self, watermarks: Mapping[str, int]) -> None:
         """Called after reading, with the event time before which each topic has nothing unread."""
@@ -99,20 +93,18 @@ class RunningMonitor:
         self._had_events = False
 
     def status(self, in_backlog: bool) -> MonitorStatus:
-        """A new alert is withheld `in_backlog`, as the rest of the backlog may resolve it."""
         self._report = report = self._monitor.report()
-        new = [a for a in report.firing if (a.key, a.fired_at) not in self._restored]
         if self._is_withholding and in_backlog:
-            silences = {n: on and n in self._restored_silences for n, on in report.silences.items()}
-            firing = [alert for alert in report.firing if alert not in new]
-            report = dataclasses.replace(report, firing=firing, silences=silences)
+            report = self._without_new_alerts(report)
         elif self._is_withholding:
             self._is_withholding = False
-            for alert in new:
+            for alert in filter(self._is_new, report.firing):
                 self._log.alert(alert)
-        recent, names = self._recent.update(report), self._decoder.field_names
-        problems = find_problems(report, recent, self._sample, self._why_rejected, names)
-        self._log.review(report, problems)
+        for intake in filter(None, (self._intake, self._label_intake)):
+            self._log.intake(intake)
+        problems = self._find_problems(report)
+        self._log.problems(problems)
+        self._log.changes(report)
         self.logged.chart(report)
         return MonitorStatus(report, self.logged.history.timeline(), problems)
 
@@ -128,10 +120,30 @@ class RunningMonitor:
         """Stage a snapshot. Call it right after `status`."""
         self.logged.save(self._report)
 
+    def _find_problems(self, report: Report) -> Problems:
+        return find_problems(report, self._recent.update(report), self._intake, self._label_intake)
+
+    def _is_new(self, alert: Alert) -> bool:
+        return (alert.key, alert.fired_at) not in self._restored
+
+    def _without_new_alerts(self, report: Report) -> Report:
+        firing = [alert for alert in report.firing if not self._is_new(alert)]
+        silences = {
+            name: is_on and name in self._restored_silences
+            for name, is_on in report.silences.items()
+        }
+        return dataclasses.replace(report, firing=firing, silences=silences)
+
     def _flush(self) -> None:
         if self._uncounted:
-            events, self._uncounted = Events.concat(self._uncounted), []
-            self.count(events, 0, {})
+            events = Events.concat(self._uncounted)
+            self._uncounted = []
+            self._add(events)
+
+    def _add(self, events: Events) -> None:
+        if len(events):
+            self._had_events = True
+            self._call(AddEvents.of(events))
 
     def _make_monitor(
         self, settings: MonitorSettings, baseline: Baseline | None, store: Store
@@ -144,24 +156,10 @@ class RunningMonitor:
 
     def _call(self, call: Call) -> None:
         for _, alert in self.logged.call(call):
-            is_new = (alert.key, alert.fired_at) not in self._restored
-            self._log.alert(alert, in_backlog=self._is_withholding and is_new)
+            self._log.alert(alert, in_backlog=self._is_withholding and self._is_new(alert))
 
     def _log_faults(
-        self,
-        selection: Selection[Any],
-        table: Table,
-        decoder: TopicDecoder,
-        settings: MonitorSettings,
+        self, _: Any, table: Table, decoder: TopicDecoder, settings: MonitorSettings
     ) -> None:
-        def explain(reason: str, rows: Ints) -> str:
-            self._why_rejected[reason] = decoder.explain(reason, settings, table, rows)
-            return self._why_rejected[reason]
-
-        for reason, rows in selection.rejected.items():
-            self._log.rejected(decoder.topic, reason, len(rows), partial(explain, reason, rows))
-        if settings.positive_label is not None and len(self._negative_values) < 2:
-            labels = table.columns[Key("label", settings.fields.label)][selection.rows]
-            self._negative_values |= negative_values(settings, labels[-SAMPLE_ROWS:])
-            if warning := several_negatives(list(self._negative_values.values())):
-                self._log.say(logging.WARNING, warning)
+        self._label_intake = self._label_intake or Intake(settings, decoder)
+        self._label_intake.take_labels(table)

@@ -1,4 +1,8 @@
-"""From a table to one monitor's events: each row is accepted, filtered out or rejected."""
+"""From a table to one monitor's events: each row is accepted, filtered out or rejected.
+
+A row that cannot be read is rejected before `where` is applied, and any other fault only after.
+A row with several faults is counted once, under the first reason that applies.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -39,6 +43,11 @@ def time_key(timestamp: str | None) -> Key:
     return Key("time", timestamp) if timestamp else RECORD_TIME
 
 
+def skew_key(time: Key) -> Key:
+    """The column that says by how much a feed has set that time back. It is absent if by none."""
+    return Key("skew", time.path)
+
+
 def wanted(settings: MonitorSettings) -> list[Key]:
     """The columns that `select` needs."""
     fields = settings.fields
@@ -60,44 +69,49 @@ def wanted_labels(settings: MonitorSettings) -> list[Key]:
 def select_labels(settings: MonitorSettings, table: Table) -> Selection[LabelEvents]:
     ids, column, time = (table.columns[key] for key in wanted_labels(settings))
     label = labels_of(settings, column)
-    rejected, alive = dict[str, Ints](), np.ones(len(table), np.bool_)
+    rejected: dict[str, Ints] = {}
+    is_kept = np.ones(len(table), np.bool_)
     checks = [("missing_label", label == UNLABELLED), ("bad_label", label == values.BAD_LABEL)]
     checks += [("missing_id", ids == 0), *time_checks(time)]
-    reject([*unreadable_checks(table), *checks], alive, rejected)
-    rows: Ints | slice = np.flatnonzero(alive) if rejected else slice(None)
+    reject([*unreadable_checks(table), *checks], is_kept, rejected)
+    rows: Ints | slice = np.flatnonzero(is_kept) if rejected else slice(None)
     return Selection(LabelEvents(ids[rows], label[rows], time[rows]), rows, 0, rejected)
 
 
 def select(settings: MonitorSettings, table: Table) -> Selection[Events]:
-    filtered, rejected, alive = 0, dict[str, Ints](), np.ones(len(table), np.bool_)
-    reject(unreadable_checks(table), alive, rejected)
+    rejected: dict[str, Ints] = {}
+    is_kept = np.ones(len(table), np.bool_)
+    reject(unreadable_checks(table), is_kept, rejected)
+    filtered = 0
     for path, allowed in settings.where.items():
         column = table.columns[Key("text", path)]
         options = [allowed] if isinstance(allowed, str) else allowed
         codes = [code for code, value in enumerate(column.values) if values.matches(options, value)]
-        before = np.count_nonzero(alive)
-        alive &= column.codes == codes[0] if len(codes) == 1 else np.isin(column.codes, codes)
-        filtered += int(before - np.count_nonzero(alive))
+        before = np.count_nonzero(is_kept)
+        is_kept &= column.codes == codes[0] if len(codes) == 1 else np.isin(column.codes, codes)
+        filtered += int(before - np.count_nonzero(is_kept))
 
     # Several models may share a topic, so narrow the rows before looking closer.
-    rows: Ints | slice = slice(None) if alive.all() else np.flatnonzero(alive)
+    rows: Ints | slice = slice(None) if is_kept.all() else np.flatnonzero(is_kept)
     events = _events(settings, table[rows])
-    alive, faulty = np.ones(len(events), np.bool_), dict[str, Ints]()
-    reject(_checks(events), alive, faulty)
+    faulty: dict[str, Ints] = {}
+    is_kept = np.ones(len(events), np.bool_)
+    reject(_checks(events), is_kept, faulty)
     if faulty:
         rows = np.arange(len(table))[rows]
         rejected |= {reason: rows[at] for reason, at in faulty.items()}
-        kept = np.flatnonzero(alive)
-        rows, events = rows.take(kept), events[kept]
+        kept = np.flatnonzero(is_kept)
+        rows = rows.take(kept)
+        events = events[kept]
     return Selection(events, rows, filtered, rejected)
 
 
-def reject(checks: Iterable[Check], alive: Bools, rejected: dict[str, Ints]) -> None:
-    """Move rows from `alive` to `rejected`, each under the first reason that applies."""
+def reject(checks: Iterable[Check], is_kept: Bools, rejected: dict[str, Ints]) -> None:
+    """Move rows from `is_kept` to `rejected`, each under the first reason that applies."""
     for reason, applies in checks:
-        if len(rows := np.flatnonzero(applies & alive)):
+        if len(rows := np.flatnonzero(applies & is_kept)):
             rejected[reason] = rows
-            alive[rows] = False
+            is_kept[rows] = False
 
 
 def unreadable_checks(table: Table) -> Iterator[Check]:
@@ -136,7 +150,8 @@ def _checks(events: Events) -> Iterator[Check]:
 
 
 def _events(settings: MonitorSettings, table: Table) -> Events:
-    fields, columns = settings.fields, table.columns
+    fields = settings.fields
+    columns = table.columns
     challengers = None
     if settings.challengers:
         scores = np.column_stack([columns[Key("number", p)] for p in settings.challengers.values()])
@@ -154,11 +169,12 @@ def _events(settings: MonitorSettings, table: Table) -> Events:
 
 
 def _segments(columns: list[Coded]) -> Coded | None:
+    """One column of the combinations that occur, each a tuple of text."""
     if not columns:
         return None
     names = [[text(value) or MISSING for value in column.values] for column in columns]
-    codes, keys = columns[0].codes, [(name,) for name in names[0]]
-    combined: list[tuple[str, ...]] = list(keys)
+    codes = columns[0].codes
+    combined: list[tuple[str, ...]] = [(name,) for name in names[0]]
     for column, more in zip(columns[1:], names[1:], strict=True):
         pairs, inverse = np.unique(
             codes.astype(np.int64) * len(more) + column.codes, return_inverse=True

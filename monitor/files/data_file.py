@@ -1,81 +1,102 @@
 """`DataFile`: a file of any format, as the same tables that Kafka's records become."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from monitor.decode.columns import Column, as_list, take
-from monitor.decode.hints import fields_seen
+from monitor.decode.hints import SettingName, as_config_key, fields_seen, why_rejected
 from monitor.decode.table import RECORD_TIME, UNREADABLE, Key, Table, convert
 from monitor.decode.timestamps import BAD_TIME, times
 from monitor.errors import InputError
 from monitor.events import SECOND, Coded, Ints
 from monitor.files.dates import Dates
-from monitor.files.source import Format, Progress, Source
+from monitor.files.source import FileFormat, ProgressCallback, Source
+from monitor.settings import MonitorSettings
 
-ROW, LINE = Key("row", ""), Key("line", "")  # both count from 1; Parquet has no lines
+ROW = Key("row", "")  # of the data rows, from 1
+LINE = Key("line", "")  # from 1; Parquet has no lines
 TIMESTAMP = "timestamp"  # the column that stands in for a Kafka record's time
 
 
 class DataFile:
-    def __init__(self, source: Source, expected: Iterable[str], labels: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        source: Source,
+        expected: Iterable[str],
+        labels: Iterable[str] = (),
+        setting_name: SettingName = as_config_key,
+    ) -> None:
         """`expected` names help to find the header. `labels` are the classes the user named."""
         self.path = source.path
-        self._format = _format(source, expected, labels)
-        self.row_shape, self.names = self._format.row_shape, self._format.names
-        self._found: dict[str, str | None] = {}
+        self.setting_name = setting_name
+        self._format = _open_format(source, expected, labels)
+        self._columns: dict[str, str | None] = {}  # the file's own name for each path
 
     def has(self, path: str) -> bool:
         return self._find(path) is not None
 
     def require(self, path: str, setting: str) -> None:
-        self._found[path] = self._find(path) or self._format.find(path, search=True)
-        if self._found[path] is None:
-            hint = fields_seen([name for name in self.names if name], path)
-            hint = hint.replace("Fields seen", "Columns found")
+        """Look for the column in the whole file if need be. `setting` is what names it."""
+        self._columns[path] = self._find(path) or self._format.find(path, search=True)
+        if self._columns[path] is None:
+            hint = fields_seen(self.field_names(), path, "Columns found")
+            setting = self.setting_name(setting)
             raise InputError(f"{self.path} has no column {path!r} ({setting}). {hint}")
 
-    def tables(self, keys: Sequence[Key], progress: Progress | None = None) -> Iterator[Table]:
+    def field_names(self) -> list[str]:
+        return [name for name in self._format.names if name]
+
+    def explain(self, reason: str, settings: MonitorSettings, table: Table, rows: Ints) -> str:
+        fault, _, role = reason.partition("_")
+        if fault == "missing":
+            return f"no value in {getattr(settings.fields, role)!r}"
+        if reason == "total":
+            return "a row of sums"
+        if reason == "malformed":
+            return f"not {self._format.row_shape}"
+        return why_rejected(reason, settings, table, rows, self.field_names(), self.setting_name)
+
+    def tables(
+        self, keys: Sequence[Key], progress: ProgressCallback | None = None
+    ) -> Iterator[Table]:
         """A column that the file lacks is null. RECORD_TIME is a second for each row."""
         names = {key: self._find(key.path) for key in keys if key.path}
-        own = {key: Key(key.kind, name) for key, name in names.items() if name is not None}
-        lacking = [key for key in names if key not in own]
+        in_file = {key: Key(key.kind, name) for key, name in names.items() if name is not None}
         dates = {
-            key: Dates(f"{self.path}, column {at.path!r}", partial(self._values, at))
-            for key, at in own.items()
+            key: Dates(f"{self.path}, column {own.path!r}", partial(self._values, own))
+            for key, own in in_file.items()
             if key.kind == "time"
         }
-        now, done = time.time_ns() // 1000, 0
-        for part in self._format.parts(list(dict.fromkeys(own.values())), progress):
-            columns: dict[Key, Any] = {}
-            if not (size := len(next(iter(part.columns.values())))):
+        now = time.time_ns() // 1000
+        rows_before = 0
+        for part in self._format.parts(list(dict.fromkeys(in_file.values())), progress):
+            size = len(next(iter(part.columns.values())))
+            if not size:
                 continue
-            for key, at in own.items():
-                columns |= convert({key.path: part.columns[at]}, [key], now)
+            columns: dict[Key, Any] = {}
+            for key in names:
+                raw = part.columns[in_file[key]] if key in in_file else _nulls(size)
+                columns |= convert({key.path: raw}, [key], now)
                 if key in dates:
-                    _read_other_dates(part.columns[at], columns[key], dates[key], now)
-            for key in lacking:
-                columns |= convert({key.path: Coded(np.zeros(size, np.int32), [None])}, [key], now)
-            columns[ROW] = np.arange(done + 1, done + size + 1)
-            done += size
+                    _read_other_dates(raw, columns[key], dates[key], now)
+            columns[ROW] = np.arange(rows_before + 1, rows_before + size + 1)
+            rows_before += size
             if RECORD_TIME in keys:
                 columns[RECORD_TIME] = columns[ROW] * SECOND
             if part.lines is not None:
                 columns[LINE] = part.lines
             if part.unreadable:
-                reasons = [None, *sorted(set(part.unreadable.values()))]
-                codes = np.zeros(size, np.int32)
-                codes[list(part.unreadable)] = list(map(reasons.index, part.unreadable.values()))
-                columns[UNREADABLE] = Coded(codes, reasons)
+                columns[UNREADABLE] = _reasons(part.unreadable, size)
             yield Table(columns)
 
     def _find(self, path: str) -> str | None:
-        if path not in self._found:
-            self._found[path] = self._format.find(path, search=False)
-        return self._found[path]
+        if path not in self._columns:
+            self._columns[path] = self._format.find(path, search=False)
+        return self._columns[path]
 
     def _values(self, key: Key) -> Iterator[Any]:
         for part in self._format.parts([key], None):
@@ -83,7 +104,7 @@ class DataFile:
             yield from column.values if isinstance(column, Coded) else as_list(column)
 
 
-def _format(source: Source, expected: Iterable[str], labels: Iterable[str]) -> Format:
+def _open_format(source: Source, expected: Iterable[str], labels: Iterable[str]) -> FileFormat:
     """Each is imported only when needed, for a quick start."""
     if source.is_parquet:
         from monitor.files.parquet import Parquet
@@ -96,6 +117,17 @@ def _format(source: Source, expected: Iterable[str], labels: Iterable[str]) -> F
     from monitor.files.delimited import Delimited
 
     return Delimited(source, expected, labels)
+
+
+def _nulls(size: int) -> Coded:
+    return Coded(np.zeros(size, np.int32), [None])
+
+
+def _reasons(by_row: Mapping[int, str], size: int) -> Coded:
+    reasons = [None, *sorted(set(by_row.values()))]
+    codes = np.zeros(size, np.int32)
+    codes[list(by_row)] = list(map(reasons.index, by_row.values()))
+    return Coded(codes, reasons)
 
 
 def _read_other_dates(column: Column, micros: Ints, dates: Dates, now: int) -> None:

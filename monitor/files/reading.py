@@ -1,31 +1,32 @@
-"""`Reading`: one monitor's events from a file, with an account of every row that is not one."""
+"""`Reading`: one pass over a file for one monitor, with an account of every row.
 
-from collections.abc import Iterator, Sequence
+The rows go through the same `Intake` as a topic's. What is particular to a file is that it ends,
+so settings that do not fit it are an error rather than a problem.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
 from monitor.decode.hints import (
-    SHOWN_VALUES,
+    SettingName,
+    as_config_key,
     as_labels,
-    negative_values,
+    list_values,
     several_negatives,
-    values_seen,
-    why_rejected,
 )
-from monitor.decode.selection import Selection, select, select_labels, wanted, wanted_labels
-from monitor.decode.table import Key, Table
+from monitor.decode.intake import Intake
+from monitor.decode.selection import wanted, wanted_labels
 from monitor.errors import InputError
-from monitor.events import Coded, Events, Ints, LabelEvents
+from monitor.events import Events, Ints, LabelEvents
 from monitor.files.data_file import LINE, ROW, DataFile
-from monitor.files.source import Progress, Source
+from monitor.files.source import ProgressCallback, Source
 from monitor.settings import MonitorSettings
 
 
-@dataclass
-class Skipped:
+@dataclass(frozen=True)
+class SkippedRows:
     """The rows that were rejected for one reason."""
 
     rows: int
@@ -34,70 +35,71 @@ class Skipped:
     why: str
 
 
-def open_file(source: Source, settings: MonitorSettings, *more: str) -> DataFile:
+def open_file(
+    source: Source, settings: MonitorSettings, *more: str, name: SettingName = as_config_key
+) -> DataFile:
+    """`more` are columns that the file may have beside those in `settings`."""
     expected = [key.path for key in wanted(settings) if key.path]
     labels = filter(None, (settings.positive_label, settings.negative_label))
-    return DataFile(source, [*expected, *more], labels)
+    return DataFile(source, [*expected, *more], labels, name)
 
 
 def without_join(settings: MonitorSettings, file: DataFile) -> MonitorSettings:
     """For a file that has the labels beside the scores, under either topic's name for them."""
-    fields, labels = settings.fields, settings.labels
+    fields = settings.fields
+    labels = settings.labels
     if labels and not file.has(fields.label) and file.has(labels.fields.label):
         fields = replace(fields, label=labels.fields.label)
     return replace(settings, fields=fields, labels=None)
 
 
 class Reading:
-    """One pass over a file. Raises `InputError` unless the file fits the settings."""
+    """Call `events` once, or `labels` if the file stands for the label topic (`of_labels`).
 
-    def __init__(self, file: DataFile, settings: MonitorSettings) -> None:
-        self.file, self.settings = file, settings
-        self.rows = self.filtered = self.unlabelled = self.negatives = self.positives = 0
-        self.skipped: dict[str, Skipped] = {}
-        self._sample = Table({})
-        self._negative_values: dict[str, Any] = {}  # the first few, by their one spelling
+    Both raise `InputError` unless the file fits the settings.
+    """
 
-    @property
-    def accepted(self) -> int:
-        return self.unlabelled + self.negatives + self.positives
+    def __init__(self, file: DataFile, settings: MonitorSettings, of_labels: bool = False) -> None:
+        self.file = file
+        self.settings = settings
+        self.intake = Intake(as_labels(settings) if of_labels else settings, file)
 
-    @property
-    def rejected(self) -> dict[str, int]:
-        return {reason: skipped.rows for reason, skipped in self.skipped.items()}
-
-    def events(self, progress: Progress | None = None) -> Iterator[tuple[Events, Ints]]:
+    def events(self, progress: ProgressCallback | None = None) -> Iterator[tuple[Events, Ints]]:
         """Accepted predictions, and the number of the row that each is."""
-        settings, fields = self.settings, self.settings.fields
-        for role in "score", "label", "timestamp", "weight":
-            if (path := getattr(fields, role)) and not (role == "label" and settings.labels):
-                self.file.require(path, f"fields.{role}")
-        self._require(settings.segment_by, "segment_by")
-        self._require(list(settings.where), "where")
-        self._require(list(settings.challengers.values()), "challengers")
-        self._require([fields.id] if settings.labels and fields.id else [], "fields.id")
-        for table in self.file.tables(wanted(settings), progress):
-            selection = select(settings, table)
-            self._note(table, selection, settings)
+        for path, setting in self._needed_columns():
+            if path:
+                self.file.require(path, setting)
+        for table in self.file.tables(wanted(self.settings), progress):
+            selection = self.intake.take_events(table)
             if len(selection.events):
                 yield selection.events, table.columns[ROW][selection.rows]
-        self._check(settings.fields.label)
+        self._check_fit()
 
-    def labels(self, progress: Progress | None = None) -> Iterator[LabelEvents]:
-        """For a file that stands for the label topic."""
+    def labels(self) -> Iterator[LabelEvents]:
         keys = wanted_labels(self.settings)
         for key, role in zip(keys, ("id", "label", "timestamp"), strict=True):
             self.file.require(key.path, f"labels.fields.{role}")
-        own = as_labels(self.settings)
-        for table in self.file.tables(keys, progress):
-            selection = select_labels(self.settings, table)
-            self._note(table, selection, own)
-            yield selection.events
-        self._check(own.fields.label)
+        for table in self.file.tables(keys):
+            yield self.intake.take_labels(table).events
+        self._check_fit()
+
+    def skipped(self) -> dict[str, SkippedRows]:
+        """By reason."""
+        found = {}
+        for reason, example in self.intake.examples.items():
+            assert example.row is not None
+            columns = example.row.columns
+            found[reason] = SkippedRows(
+                rows=self.intake.rejected[reason],
+                first_row=int(columns[ROW][0]),
+                first_line=int(columns[LINE][0]) if LINE in columns else None,
+                why=example.explanation,
+            )
+        return found
 
     def skipped_lines(self) -> list[str]:
         lines = []
-        for reason, skipped in self.skipped.items():
+        for reason, skipped in self.skipped().items():
             rows = "1 row" if skipped.rows == 1 else f"{skipped.rows:,} rows"
             line = f" (line {skipped.first_line})" if skipped.first_line else ""
             where = f"first at row {skipped.first_row}{line}"
@@ -105,66 +107,44 @@ class Reading:
         return lines
 
     def notes(self) -> list[str]:
-        note = several_negatives(list(self._negative_values.values()))
+        note = several_negatives(self.intake.negative_labels.values(), self.file.setting_name)
         return [note] if note else []
 
-    def _require(self, paths: Sequence[str], setting: str) -> None:
-        for path in paths:
-            self.file.require(path, setting)
+    def _needed_columns(self) -> Iterator[tuple[str | None, str]]:
+        """Each with the setting that names it."""
+        settings = self.settings
+        fields = settings.fields
+        yield fields.score, "fields.score"
+        yield (fields.id, "fields.id") if settings.labels else (fields.label, "fields.label")
+        yield fields.timestamp, "fields.timestamp"
+        yield fields.weight, "fields.weight"
+        yield from ((path, "segment_by") for path in settings.segment_by)
+        yield from ((path, "where") for path in settings.where)
+        yield from ((path, "challengers") for path in settings.challengers.values())
 
-    def _note(self, table: Table, selection: Selection[Any], settings: MonitorSettings) -> None:
-        self._sample = self._sample if self.rows else table
-        self.rows += len(table)
-        self.filtered += selection.filtered
-        unlabelled, negatives, positives = np.bincount(selection.events.label + 1, minlength=3)
-        self.unlabelled += int(unlabelled)
-        self.negatives += int(negatives)
-        self.positives += int(positives)
-        if len(self._negative_values) <= SHOWN_VALUES:
-            column = table.columns[Key("label", settings.fields.label)]
-            self._negative_values |= negative_values(settings, column[selection.rows])
-        for reason, rows in selection.rejected.items():
-            if reason not in self.skipped:
-                row = int(table.columns[ROW][rows[0]])
-                line = int(table.columns[LINE][rows[0]]) if LINE in table.columns else None
-                self.skipped[reason] = Skipped(
-                    0, row, line, self._why(reason, settings, table, rows)
-                )
-            self.skipped[reason].rows += len(rows)
-
-    def _why(self, reason: str, settings: MonitorSettings, table: Table, rows: Ints) -> str:
-        fault, _, role = reason.partition("_")
-        if fault == "missing":
-            return f"no value in {getattr(settings.fields, role)!r}"
-        if reason == "total":
-            return "a row of sums"
-        if reason == "malformed":
-            return f"not {self.file.row_shape}"
-        return why_rejected(reason, settings, table, rows, self.file.names)
-
-    def _check(self, label: str) -> None:
-        """Rejections are counted, unless they show that the settings do not fit the file."""
-        path, settings, why = self.file.path, self.settings, "\n  ".join(self.skipped_lines())
-        if not self.rows:
+    def _check_fit(self) -> None:
+        """Rejections are only counted, unless they show that the settings do not fit the file."""
+        path = self.file.path
+        intake = self.intake
+        settings = intake.settings
+        why = "\n  ".join(self.skipped_lines())
+        if not intake.rows:
             raise InputError(f"{path} has no data rows")
-        if self.filtered and not self.accepted and not why:
-            seen = (f"{p!r} is {values_seen(self._column('text', p))}" for p in settings.where)
+        if intake.filtered == intake.rows:
+            seen = (f"{field!r} is {intake.values_seen('text', field)}" for field in settings.where)
             raise InputError(f"{path}: `where` matches no row: {'; '.join(seen)}")
-        if not self.accepted:
+        if not intake.accepted:
             raise InputError(f"{path} has no usable row:\n  {why}")
-        unknown = self.rejected.get("bad_label", 0)
-        needs_negatives = not (settings.labels and settings.labels.missing == "negative")
-        is_one_class = not self.positives or (needs_negatives and not self.negatives)
-        if unknown and (is_one_class or (unknown > self.accepted and not settings.negative_label)):
-            raise InputError(f"{path} has unknown labels:\n  {why}")
-        if settings.positive_label is not None and self.negatives and not self.positives:
-            column = self._column("label", label)
-            if len({column.values[code] for code in np.unique(column.codes).tolist()} - {None}) > 1:
-                raise InputError(
-                    f"{path}: no row has the positive_label {settings.positive_label!r}: "
-                    f"{label!r} is {values_seen(column)}"
-                )
 
-    def _column(self, kind: str, path: str) -> Coded:
-        column: Coded = self._sample.columns[Key(kind, path)]
-        return column
+        unknown = intake.rejected["bad_label"]
+        needs_negatives = not (settings.labels and settings.labels.missing == "negative")
+        is_one_class = not intake.positives or (needs_negatives and not intake.negatives)
+        are_most_unknown = unknown > intake.accepted and not settings.negative_label
+        if unknown and (is_one_class or are_most_unknown):
+            raise InputError(f"{path} has unknown labels:\n  {why}")
+        if not intake.positives and len(intake.negative_labels) > 1:
+            raise InputError(
+                f"{path}: no row has the {self.file.setting_name('positive_label')} "
+                f"{settings.positive_label!r}: {settings.fields.label!r} is "
+                f"{list_values(intake.negative_labels.values())}"
+            )

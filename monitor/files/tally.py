@@ -1,10 +1,13 @@
-"""`Tally`: the counts of a whole file, in bounded memory."""
+"""`FileCounts`: the counts of a whole file, in bounded memory.
+
+Histograms keep every distinct score, so results are exact, until there are over EXACT_SCORES. From
+then on neighbouring scores share a bin. Confusion counts are always exact.
+"""
 
 import numpy as np
 
-from monitor.alerts.baseline import Baseline
+from monitor.alerts.baseline import BASELINE_BINS, SEGMENT_BASELINE_BINS, Baseline
 from monitor.alerts.significance import MIN_EVIDENCE
-from monitor.core.monitor import BASELINE_BINS, SEGMENT_BASELINE_BINS
 from monitor.events import UNLABELLED, Coded, Events, Ints
 from monitor.segments.slots import OTHER, Segment
 from monitor.settings import MAX_SEGMENTS, MonitorSettings
@@ -17,24 +20,29 @@ COARSE_BINS = 1 << 19  # past that; AUC and average precision stay within 1e-5
 CHUNK = 1 << 18  # events that are sorted at a time
 
 
-class Pile:
+class BoundedCounts:
     """Some series that share one limit on their bins."""
 
     def __init__(self) -> None:
-        self.counts, self.is_exact = Counts.empty(), True
+        self.counts = Counts.empty()
+        self.is_exact = True
 
     def add(self, batch: Batch, series: Ints, used: int) -> None:
+        """`series` has each event's, or -1 to leave it out. `used` is how many there are."""
         size = max(COARSE_BINS // used, SEGMENT_BASELINE_BINS)
         more = batch.count(series, used, EXACT)
         self.counts = self.counts.merge(more, EXACT if self.is_exact else size)
         if self.is_exact and len(self.counts.bins) > EXACT_SCORES:
-            self.counts, self.is_exact = self.counts.merge(Counts.empty(), size), False
+            self.counts = self.counts.merge(Counts.empty(), size)
+            self.is_exact = False
 
 
-class Tally:
+class FileCounts:
     def __init__(self, settings: MonitorSettings) -> None:
         self._settings = settings
-        self._labelled, self._unlabelled, self._by_segment = Pile(), Pile(), Pile()
+        self._labelled = BoundedCounts()
+        self._unlabelled = BoundedCounts()
+        self._by_segment = BoundedCounts()
         self._slots: dict[Segment, int] = {}
         self._other = (OTHER,) * len(settings.segment_by)
         self._held: list[Events] = []
@@ -50,12 +58,12 @@ class Tally:
         return self._labelled.is_exact and self._by_segment.is_exact
 
     def labelled(self) -> Counts:
-        """Ranked."""
+        """With AUC and average precision filled in."""
         self._count()
         return self._labelled.counts.ranked()
 
     def segments(self, size: int = EXACT) -> dict[Segment, Counts]:
-        """Ranked, and in the order of their values."""
+        """As `labelled`, in the order of their values."""
         self._count()
         counts = self._by_segment.counts.ranked(size)
         return {key: counts[slot] for key, slot in sorted(self._slots.items())}
@@ -79,8 +87,10 @@ class Tally:
     def _count(self) -> None:
         if not self._held:
             return
-        events, self._held = Events.concat(self._held), []
-        batch, has_label = Batch(events, self._settings.threshold), events.label != UNLABELLED
+        events = Events.concat(self._held)
+        self._held = []
+        batch = Batch(events, self._settings.threshold)
+        has_label = events.label != UNLABELLED
         self._labelled.add(batch, np.where(has_label, 0, -1), 1)
         if not has_label.all():
             self._unlabelled.add(batch, np.where(has_label, -1, 0), 1)
@@ -96,6 +106,9 @@ class Tally:
             has_room = key in self._slots or len(self._slots) < MAX_SEGMENTS
             slots[code] = self._slots.setdefault(key if has_room else self._other, len(self._slots))
         return slots[segment.codes]
+
+
+Tally = FileCounts
 
 
 def rarer_class(counts: Counts) -> float:

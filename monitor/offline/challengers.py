@@ -1,4 +1,4 @@
-"""`Challengers`: a file's paired comparisons. The rows wait for them in a temporary file."""
+"""`ChallengerTests`: a file's paired comparisons. The rows wait for them in a temporary file."""
 
 import os
 import tempfile
@@ -18,11 +18,12 @@ from monitor.stats.comparison import by_class, paired_chunks
 MAX_PAIRED = 10_000_000  # rows; the test takes up to 16 bytes of memory for each
 
 
-class Spill:
+class ArrayFile:
     """A list of arrays that is kept in a file, which other lists may share."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._starts = file, list[int]()
+        self._file = file
+        self._starts: list[int] = []
 
     def append(self, chunk: Floats) -> None:
         self._starts.append(self._file.seek(0, os.SEEK_END))
@@ -34,12 +35,13 @@ class Spill:
             yield np.load(self._file)
 
 
-class Challengers(ExitStack):
+class ChallengerTests(ExitStack):
     def __init__(self, settings: MonitorSettings) -> None:
         super().__init__()
-        self._threshold, self._rows = settings.threshold, 0
+        self._threshold = settings.threshold
+        self._rows = 0
         self._scored = dict.fromkeys(settings.challengers, 0)
-        self._classes: dict[str, tuple[Spill, Spill]] = {}
+        self._classes: dict[str, tuple[ArrayFile, ArrayFile]] = {}  # a file for each class
 
     def add(self, events: Events) -> None:
         if events.challengers is None:
@@ -71,9 +73,9 @@ class Challengers(ExitStack):
     def _add(self, name: str, events: Events, scores: Floats) -> None:
         if name not in self._classes:
             file = self.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
-            self._classes[name] = Spill(file), Spill(file)
+            self._classes[name] = ArrayFile(file), ArrayFile(file)
         self._scored[name] += int(
             np.count_nonzero(~np.isnan(scores) & (events.label != UNLABELLED))
         )
-        for spill, chunk in zip(self._classes[name], by_class(events, scores), strict=True):
-            spill.append(chunk)
+        for arrays, chunk in zip(self._classes[name], by_class(events, scores), strict=True):
+            arrays.append(chunk)

@@ -1,4 +1,4 @@
-"""`Sweep`: what every threshold would give, for curves and for choosing one."""
+"""`ThresholdSweep`: what every threshold would give, for curves and for choosing one."""
 
 import numpy as np
 
@@ -10,17 +10,24 @@ MAX_POINTS = 5000  # of a curve
 SLACK = 1e-12  # so that rounding does not make 9 of 10 less than 0.9
 
 
-class Sweep:
+class ThresholdSweep:
     """From the highest score down. Row i is for flagging the scores from `threshold[i]` up."""
 
     def __init__(self, bins: Floats) -> None:
         self.threshold = bins[::-1, SCORE]
-        tp, fp = np.cumsum(bins[::-1, POS]), np.cumsum(bins[::-1, NEG])
-        self.has_positives, self.has_negatives = bool(tp[-1:].any()), bool(fp[-1:].any())
+        tp = np.cumsum(bins[::-1, POS])
+        fp = np.cumsum(bins[::-1, NEG])
+        positives = tp[-1:]  # an array, as there may be no bin at all
+        negatives = fp[-1:]
+        self.has_positives = bool(positives.any())
+        self.has_negatives = bool(negatives.any())
         self._drawn = curve_rows(tp, fp, MAX_POINTS * 3 // 4, MAX_POINTS // 4 - 1)
         with np.errstate(all="ignore"):
-            self.recall, self.fpr, self.precision = tp / tp[-1:], fp / fp[-1:], tp / (tp + fp)
-            self.f1, self.flag_rate = 2 * tp / (tp + fp + tp[-1:]), (tp + fp) / (tp + fp)[-1:]
+            self.recall = tp / positives
+            self.fpr = fp / negatives
+            self.precision = tp / (tp + fp)
+            self.f1 = 2 * tp / (tp + fp + positives)
+            self.flag_rate = (tp + fp) / (positives + negatives)
 
     def roc(self) -> dict[str, list[float | None]]:
         """It starts at the origin, which no threshold gives."""

@@ -93,7 +93,10 @@ def _challenger(metrics: Document) -> list[str]:
     for name, row in metrics.items():
         values = [number(row[key]) for key in ("main", "challenger", "difference")]
         test = ["", ""] if math.isnan(row["z"]) else [number(row["z"]), f"{row['p']:.3g}"]
-        rows.append([METRICS[name].title, *values, _range(row["interval"]), *test])
+        interval = _range(row["interval"])
+        if row["too_few"]:
+            interval = "too few ({:,.0f} and {:,.0f})".format(*row["evidence"])
+        rows.append([METRICS[name].title, *values, interval, *test])
     return table(rows)
 
 

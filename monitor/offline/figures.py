@@ -20,11 +20,12 @@ def figures(sums: Floats) -> Document:
 
 def account(reading: Reading) -> Document:
     """What became of a file's rows."""
+    intake = reading.intake
     return {
-        "rows": reading.rows,
-        "events": reading.accepted,
-        "unlabelled": reading.unlabelled,
-        "filtered": reading.filtered,
-        "rejected": reading.rejected,
-        "skipped": {why: dataclasses.asdict(rows) for why, rows in reading.skipped.items()},
+        "rows": intake.rows,
+        "events": intake.accepted,
+        "unlabelled": intake.unlabelled,
+        "filtered": intake.filtered,
+        "rejected": dict(intake.rejected),
+        "skipped": {why: dataclasses.asdict(rows) for why, rows in reading.skipped().items()},
     }

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from monitor.alerts.alert import describe, format_time
+from monitor.alerts.baseline_status import REFUSALS
 from monitor.events import SECOND
 from monitor.export.shapes import Document
 from monitor.offline.layout import bullets, number, section, table, wrap
@@ -22,16 +23,18 @@ def as_text(title: str, document: Document, skipped: list[str], metrics: Sequenc
     lines += bullets("Skipped rows", skipped)
     lines += section("Baseline", wrap(_baseline(document, metrics)))
     is_timed = document["start"] is not None
-    alerts, warnings = document["alerts"], document["warnings"]
+    alerts = document["alerts"]
+    warnings = document["warnings"]
     nothing = "  None." if document["state"] == "armed" else "  None, but see the baseline."
     lines += section(f"Alerts: {len(alerts):,}", _alerts(alerts, is_timed) or [nothing])
-    lines += section(f"Drift warnings: {len(warnings):,}", _alerts(warnings, is_timed))
+    lines += section(f"Warnings: {len(warnings):,}", _alerts(warnings, is_timed))
     lines += section("Windows at the end", _windows(document["windows"]))
     return "\n".join(lines + bullets("Notes", document["notes"]))
 
 
 def _events(document: Document) -> str:
-    text, labels = f"{document['events']:,} events", document["labels"]
+    text = f"{document['events']:,} events"
+    labels = document["labels"]
     for key, words in UNUSED.items():
         if document[key] and not (labels and key == "unlabelled"):
             text += f", {document[key]:,} {words}"
@@ -51,11 +54,14 @@ def _baseline(document: Document, metrics: Sequence[str]) -> str:
             f"it had {events} ({baseline['positives']:,} positive, {baseline['negatives']:,} "
             f"negative), {baseline['progress']:.0%} of what it needs",
         )
+        advice = " Give a longer history, a shorter baseline.learn, or a baseline.file."
+        if baseline["refusal"]:
+            why = f"the baseline was refused, as {REFUSALS[baseline['refusal']]}"
+            advice = ""
         if known:
             return f"From baseline.values: {values}. None was learned for other metrics: {why}."
         return (
-            f"The monitor never armed, so only a floor could have raised an alert: {why}. "
-            "Give a longer history, a shorter baseline.learn, or a baseline.file."
+            f"The monitor never armed, so only a floor could have raised an alert: {why}.{advice}"
         )
     if baseline["file"]:
         text = f"From {baseline['file']}, of {events}"
@@ -71,22 +77,24 @@ def _baseline(document: Document, metrics: Sequence[str]) -> str:
 def _alerts(alerts: list[Document], is_timed: bool) -> list[str]:
     lines = []
     for alert in alerts:
-
-        def when(event: str, alert: Document = alert) -> str:
-            row = f"row {alert[f'{event}_event']:,}"
-            return f"{_time(alert[f'{event}_at'])}, {row}" if is_timed else row
-
         segment = describe(list(alert["segment"]), tuple(alert["segment"].values()))
-        end = f"{when('resolved')} ({alert['ending']})" if alert["ending"] else "still firing"
+        end = "still firing"
+        if alert["ending"]:
+            end = f"{_when(alert, 'resolved', is_timed)} ({alert['ending']})"
         lines += [
             "",
             f"  {alert['metric']}{segment and ' for '}{segment}",
-            f"    start  {when('fired')}",
+            f"    start  {_when(alert, 'fired', is_timed)}",
             f"    end    {end}",
             f"    depth  {alert['depth']:.3f} against {alert['baseline']:.3f}",
             *wrap(alert["explanation"], "    ", "    "),
         ]
     return lines[1:]
+
+
+def _when(alert: Document, change: str, is_timed: bool) -> str:
+    row = f"row {alert[f'{change}_event']:,}"
+    return f"{_time(alert[f'{change}_at'])}, {row}" if is_timed else row
 
 
 def _windows(windows: Document) -> list[str]:

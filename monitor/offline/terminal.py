@@ -13,7 +13,7 @@ import numpy as np
 
 from monitor.compiled import INTERPRET
 from monitor.errors import InputError, unknown
-from monitor.files.source import Progress
+from monitor.files.source import ProgressCallback
 from monitor.settings import MonitorSettings
 
 
@@ -32,7 +32,7 @@ def interpreted(is_wanted: bool) -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar(title: str, is_wanted: bool = True) -> Iterator[Progress | None]:
+def progress_bar(title: str, is_wanted: bool = True) -> Iterator[ProgressCallback | None]:
     if not (is_wanted and sys.stderr.isatty()):
         yield None
         return

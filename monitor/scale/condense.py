@@ -31,7 +31,7 @@ from monitor.settings import MonitorSettings
 from monitor.stats.counts import Batch, Counts
 from monitor.stats.histogram import NEG, POS, SCORE
 from monitor.stats.sums import BINS, COUNT, FN, FP, SQUARE, START, TN, TP
-from monitor.windows.time_window import TimeWindow
+from monitor.windows.time_window import pane_width
 
 LONGEST_CELL = SECOND
 FINE_BINS = 1024  # on each side of the threshold
@@ -45,7 +45,7 @@ _KINDS = 4
 
 def condense(events: Events, settings: MonitorSettings) -> Events:
     """Rows in time order. `events` may be such rows themselves, and must not be empty."""
-    panes = [TimeWindow(window.duration).pane for window in settings.windows if window.duration]
+    panes = [pane_width(window.duration) for window in settings.windows if window.duration]
     periods = [LONGEST_CELL, *(pane for pane in panes if pane % LONGEST_CELL)]
     segments = events.segment.values if events.segment else [()]
     keys, histogram = _distinct(_keys(events, periods, len(segments), settings.threshold))

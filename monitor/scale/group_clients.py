@@ -79,6 +79,9 @@ class GroupConsumer(Consumer):
         return set(self._cluster.partitions_for_topic(topic) or ())
 
     async def _join(self) -> tuple[set[Any], Any]:
+        # A leader that has no metadata yet would give every member nothing.
+        while not all(map(self.known_partitions, self.subscription())):
+            await self._cluster.request_update()
         self._coordinator.request_rejoin()
         try:
             await self._coordinator.ensure_active_group_async()

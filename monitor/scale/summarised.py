@@ -1,7 +1,7 @@
 """`SummarisedMonitor`: a monitor whose rows stand for many events each.
 
-The rows of one time are sorted by score, so a part of them is no fair sample. Count windows and
-the steps that alerts look at therefore take a time's rows whole.
+The rows of one cell (`monitor.scale.condense`) share a time and are sorted by score, so a part of
+them is no fair sample. Count windows and the steps that alerts look at therefore take cells whole.
 """
 
 from collections import deque
@@ -12,26 +12,29 @@ from monitor.alerts.alert import Changes
 from monitor.core.monitor import BATCH, Monitor
 from monitor.events import Events, Floats, Ints, Snapshot, stable_order
 from monitor.stats.counts import Batch, Counts
-from monitor.windows.time_window import shown_bins
+from monitor.windows.resolution import shown_bins
 
-_KEPT = "score", "label", "weight", "square", "count"
-_SCORE, _LABEL, _WEIGHT, _SQUARE, _COUNT, _IS_FIRST = range(6)  # the last: of its summary
+# A count window keeps these columns of each row, and whether the row is the first of its cell.
+_KEPT = ("score", "label", "weight", "square", "count")
+_SCORE, _LABEL, _WEIGHT, _SQUARE, _COUNT, _IS_FIRST = range(6)
 
 
 class SummaryWindows:
-    """Count windows of the fewest whole summaries that hold enough events."""
+    """Count windows of the fewest whole cells that hold enough events. Lists are by series."""
 
     def __init__(self, length: int, capacity: int, threshold: float) -> None:
-        self._length, self._threshold = length, threshold
+        self._length = length
+        self._threshold = threshold
         self._parts: list[deque[Floats]] = [deque() for _ in range(capacity)]  # oldest first
         self._events = [0.0] * capacity
-        self._shown: list[dict[int, Counts]] = [{} for _ in range(capacity)]
+        self._shown: list[dict[int, Counts]] = [{} for _ in range(capacity)]  # by length
 
     def add(self, batch: Batch, slot: Ints, used: int) -> None:
         if not len(slot):
             return
         order = stable_order(slot)
-        slot, time = slot[order], batch.events.time[order]
+        slot = slot[order]
+        time = batch.events.time[order]
         starts_slot = np.diff(slot, prepend=-1) != 0
         is_first = starts_slot | (np.diff(time, prepend=-1) != 0)
         rows = np.column_stack([*(getattr(batch.events, name)[order] for name in _KEPT), is_first])
@@ -92,6 +95,7 @@ class SummaryWindows:
 
 
 def _newest(rows: Floats, length: int) -> Floats:
+    """The last rows that begin a cell and stand for at least `length` events, or else all."""
     events_from = rows[::-1, _COUNT].cumsum()[::-1]
     enough = np.flatnonzero((events_from >= length) & (rows[:, _IS_FIRST] > 0))
     return rows[enough[-1] :] if len(enough) else rows
@@ -102,7 +106,8 @@ class SummarisedMonitor(Monitor):
 
     def add(self, events: Events) -> Changes:
         """`events` are in time order. They are counted in batches that end between two times."""
-        changes, start = [], 0
+        changes = []
+        start = 0
         while start < len(events):
             end = start + BATCH
             if end < len(events) and events.time[end] > events.time[start]:

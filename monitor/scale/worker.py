@@ -1,8 +1,10 @@
-"""A worker's one working thread: stay in the group, read, and commit summaries with offsets."""
+"""`Worker`: the service that stays in the group, reads, and commits summaries with offsets.
 
-import gc
+After any error from Kafka it leaves the group and joins again. It need not know whether its last
+transaction went through, because the group's offsets will tell.
+"""
+
 import logging
-import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -12,25 +14,17 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
 from monitor.config.schema import Config
-from monitor.daemon.daemon import POLL, STUCK_AFTER
-from monitor.daemon.memory import map_large_arrays
-from monitor.daemon.monitor_log import MonitorLog
-from monitor.daemon.precompile import warm_up
-from monitor.decode.topic import topic_decoders
-from monitor.errors import InputError
+from monitor.daemon.service import POLL, Service
 from monitor.export.families import Families
-from monitor.export.http import Server
-from monitor.export.status import Status
-from monitor.kafka.options import client_options
-from monitor.scale.assignment import Share
 from monitor.scale.group_offsets import TopicsRead
-from monitor.scale.member import UNASSIGNED, Assignment, Member, group_name
+from monitor.scale.member import UNASSIGNED, Member, group_name
+from monitor.scale.summariser import Summariser
 
 log = logging.getLogger("scorewatch")
 
 COMMIT_EVERY = 1.0  # seconds
 IDLE_COMMIT_EVERY = 5.0  # with nothing new, the exporter still hears that the worker is there
-UNJOINED_TURN = 0.2  # seconds between looks at the group, until it has given partitions
+UNASSIGNED_TICK = 0.2  # seconds between looks at the group, until it has given partitions
 RETRY_AFTER = (0.5, 2.0, 10.0)  # seconds, by the number of failures in a row
 COUNTERS = {
     "records": "Records in committed summaries, once for each monitor that reads them.",
@@ -49,53 +43,54 @@ _ADVICE = {
     errors.FencedInstanceIdError: "another worker has the same group_instance_id",
     errors.InvalidSessionTimeoutError: "the brokers do not allow this session_timeout_ms",
     errors.MessageSizeTooLargeError: "the summary topic's max.message.bytes must be 1 MB or more",
+    errors.UnsupportedCompressionTypeError: "set kafka.summary_compression to another codec",
     errors.KafkaConfigurationError: "settings under kafka.client contradict each other",
     errors.IncompatibleBrokerVersion: "workers need Kafka 2.5 or newer",
     errors.KafkaTimeoutError: "the group or transaction coordinator does not answer in time",
 }
 
 
-class Worker(Collector):
-    """`stop` and `reload` only set a flag, so signal handlers and other threads may call them."""
+class CommitRecord:
+    """How a worker's transactions have gone, and when it may try again."""
 
+    def __init__(self) -> None:
+        self.time: float | None = None  # of the last that succeeded
+        self.problem: str | None = None
+        self.failures = 0
+        self.retry_at = 0.0
+        self._failures_in_a_row = 0
+
+    def succeed(self) -> None:
+        if self.problem:
+            log.info("summaries are committed again")
+        self.time = time.time()
+        self.problem = None
+        self._failures_in_a_row = 0
+
+    def fail(self, group: str, error: Exception) -> None:
+        causes = [error, *error.args]  # the producer wraps some
+        kind = type(next((cause for cause in causes if type(cause) in _ADVICE), error))
+        advice = f": {_ADVICE[kind]}" if kind in _ADVICE else ""
+        problem = f"cannot work in group {group} ({kind.__name__}){advice}"
+        if problem != self.problem:
+            log.warning("%s. It will join again, and go on from the committed offsets", problem)
+        self.problem = problem
+        pause = RETRY_AFTER[min(self._failures_in_a_row, len(RETRY_AFTER) - 1)]
+        self.retry_at = time.monotonic() + pause
+        self.failures += 1
+        self._failures_in_a_row += 1
+
+
+class Worker(Service[Summariser], Collector):
     def __init__(self, load: Callable[[], Config]) -> None:
-        self._load = load
-        self._should_stop = self._should_reload = False
-        self._turned = math.inf
+        super().__init__(load, collectors=[self])
         self._member: Member | None = None
+        self._commits = CommitRecord()
         self._counters = Counter(dict.fromkeys(COUNTERS, 0))
-        self._partitions = self._failures = self._failures_in_a_row = 0
-        self._retry_at = self._committed_at = 0.0
-        self._committed: object = None
-        self._commit_time: float | None = None
-        self._problem: str | None = None
-        self._is_ready = self._lacks_summary_topic = False
-        self._reload_ok = True
-        self.status: Status | None = None
-
-    def stop(self) -> None:
-        self._should_stop = True
-
-    def reload(self) -> None:
-        self._should_reload = True
-
-    def run(self) -> None:
-        self._configure(config := self._load())
-        with Server(config.listen, config.http, lambda: self.status, self._is_healthy) as server:
-            server.registry.register(self)
-            log.info("serving metrics at %s/metrics", server.url)
-            warm_up(False, lambda: self._should_stop)
-            if self._should_stop:
-                return
-            map_large_arrays(config)
-            gc.freeze()
-            self._share = Share(config, self._decoders, self._journals, UNASSIGNED)
-            try:
-                self._loop()
-            finally:
-                self._leave()
-                self._share.reader.close()
-        log.info("stopped")
+        self._partitions = 0
+        self._committed: object = None  # what the last transaction said
+        self._committed_at = 0.0
+        self._summary_topic_problem: str | None = None
 
     def collect(self) -> Iterable[Family]:
         out = Families()
@@ -104,145 +99,114 @@ class Worker(Collector):
             out.counter(f"worker_{name}", help, {}, self._counters[name])
         return out.by_name.values()
 
-    def _configure(self, config: Config) -> None:
-        client_options(config.kafka)
-        self._decoders, self._config = topic_decoders(config), config
-        self._topics_read = TopicsRead(self._decoders)
-        self._journals = {settings.name: MonitorLog(settings) for settings in config.monitors}
+    def _prepare(self, config: Config) -> Summariser:
+        return Summariser(config)
 
-    def _loop(self) -> None:
-        due, is_last = 0.0, False
-        while not is_last:
-            self._turned, is_last = time.monotonic(), self._should_stop
-            is_due = is_last or self._turned >= due or self._share.is_full
-            try:
-                if is_due:
-                    self._commit()
-                if is_due and not is_last:
-                    self._keep_place()
-            except errors.KafkaError as error:
-                self._fail(error)
-            if is_due:
-                self._publish()
-                due = self._turned + (
-                    UNJOINED_TURN if self._share.assignment is UNASSIGNED else COMMIT_EVERY
-                )
-            if self._should_reload:
-                self._should_reload = False
-                self._reload()
-            if not is_last:
-                wait = min(POLL, max(due - time.monotonic(), 0.0))
-                self._share.read(wait, time.time_ns() // 1000)
+    def _start(self, prepared: Summariser) -> None:
+        self._summariser = prepared
+        self._group = group_name(prepared.kafka)
+        self._topics_read = TopicsRead(prepared.topics)
+        self._tick_at = 0.0
+        prepared.start(UNASSIGNED)
 
-    def _keep_place(self) -> None:
-        """Be in the group exactly while there is work that can be done, and follow its lead."""
-        settings, kafka = self._config.kafka, self._share.reader.status()
-        if kafka.up or kafka.problem:  # else it has yet to hear from the cluster
-            topics = [t for t in self._decoders if kafka.up and kafka.ends[t]]
-            topics = [t for t in topics if t not in kafka.missing]
-            lacks_summary_topic = settings.summary_topic in kafka.missing
-            if lacks_summary_topic and not self._lacks_summary_topic:
-                log.error(
-                    "nothing is read until the summary topic %s is there: create it, with one "
-                    "partition, or set kafka.summary_topic",
-                    settings.summary_topic,
-                )
-            self._lacks_summary_topic = lacks_summary_topic
-            if self._member and (lacks_summary_topic or topics != self._member.topics):
-                self._leave()
-            is_possible = topics and not lacks_summary_topic
-            if is_possible and not self._member and time.monotonic() >= self._retry_at:
-                if not self._problem:
-                    log.info("joining group %s", group_name(settings))
-                self._member = Member(settings, topics, self._topics_read)
-        if not self._member:
-            return
-        if (assignment := self._member.poll()) is None:
-            self._share.give_up()
-        elif assignment is not self._share.assignment:
-            self._take(assignment)
-            self._counters["assignments"] += 1
-            named = "; ".join(f"{t} {sorted(p)}" for t, p in assignment.partitions.items())
-            log.info("group %s gave this worker %s", group_name(settings), named or "nothing")
+    def _turn(self) -> None:
+        summariser = self._summariser
+        if self._turn_began >= self._tick_at or summariser.is_full:
+            self._checkpoint()
+            self._attempt(self._keep_membership)
+            self._attempt(self._follow_group)
+            self._partitions = sum(map(len, summariser.assignment.partitions.values()))
+            if summariser.loop.has_heard_from_kafka:
+                self._publish(summariser.loop, self._commits, kafka_problem=self._commits.problem)
+            is_assigned = summariser.assignment is not UNASSIGNED
+            self._tick_at = self._turn_began + (COMMIT_EVERY if is_assigned else UNASSIGNED_TICK)
+        summariser.read(min(POLL, max(self._tick_at - time.monotonic(), 0.0)))
 
-    def _take(self, assignment: Assignment) -> None:
-        old = self._share
-        old.reader.close()
-        self._share = Share(self._config, self._decoders, self._journals, assignment, old)
-        self._committed = None
+    def _checkpoint(self) -> None:
+        self._attempt(self._commit)
+
+    def _close(self) -> None:
+        self._leave()
+        self._summariser.loop.close()
+
+    def _attempt(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except errors.KafkaError as error:
+            self._leave()
+            self._commits.fail(self._group, error)
 
     def _commit(self) -> None:
-        share = self._share
-        if not self._member or share.assignment is UNASSIGNED or not share.reader.status().up:
+        summariser = self._summariser
+        if not self._member or summariser.assignment is UNASSIGNED:
             return
-        positions = share.settle()
-        state, now = (positions, share.has_read_backlog), time.monotonic()
-        is_news = state != self._committed or now - self._committed_at >= IDLE_COMMIT_EVERY
-        if is_news and (summaries := list(share.summaries(time.time_ns() // 1000))):
-            messages = [(s.monitor, message) for s in summaries for message in s.messages()]
+        if not summariser.loop.reader.status().up:
+            return
+        positions = summariser.flush()
+        state = summariser.assignment, positions, summariser.has_read_backlog
+        if state == self._committed and time.monotonic() < self._committed_at + IDLE_COMMIT_EVERY:
+            return
+        summaries = summariser.take_summaries(time.time_ns() // 1000)
+        messages = [(each.monitor, message) for each in summaries for message in each.messages()]
+        if messages:  # a worker with no partitions has none
             self._member.commit(messages, positions)
-            self._committed, self._committed_at, self._commit_time = state, now, time.time()
-            self._counters.update(
-                records=sum(summary.records for summary in summaries),
-                summaries=len(messages),
-                summary_bytes=sum(len(message) for _, message in messages),
-            )
-        if self._problem:
-            log.info("summaries are committed again")
-        self._problem, self._failures_in_a_row = None, 0
-        if share.has_read_backlog and not self._is_ready:
+        self._committed = state
+        self._committed_at = time.monotonic()
+        self._commits.succeed()
+        self._counters.update(
+            records=sum(summary.records for summary in summaries),
+            summaries=len(messages),
+            summary_bytes=sum(len(message) for _, message in messages),
+        )
+        if summariser.has_read_backlog and not self._is_ready:
             self._is_ready = True
             log.info("ready: the backlog of this worker's partitions is summarised")
 
-    def _fail(self, error: Exception) -> None:
-        """Whether the last transaction went through, the group's offsets will tell."""
-        causes = [error, *error.args]  # the producer wraps some
-        kind = type(next((c for c in causes if type(c) in _ADVICE), error))
-        advice = f": {_ADVICE[kind]}" if kind in _ADVICE else ""
-        problem = f"cannot work in group {group_name(self._config.kafka)} ({kind.__name__}){advice}"
-        if problem != self._problem:
-            log.warning("%s. It will join again, and go on from the committed offsets", problem)
-        self._problem = problem
-        self._leave()
-        pause = RETRY_AFTER[min(self._failures_in_a_row, len(RETRY_AFTER) - 1)]
-        self._retry_at = time.monotonic() + pause
-        self._failures += 1
-        self._failures_in_a_row += 1
+    def _keep_membership(self) -> None:
+        """Be in the group exactly while there is work that can be done."""
+        if not self._summariser.loop.has_heard_from_kafka:
+            return
+        topics = self._workable_topics()
+        if self._member and topics != self._member.topics:
+            self._leave()
+        if topics and not self._member and time.monotonic() >= self._commits.retry_at:
+            if not self._commits.problem:
+                log.info("joining group %s", self._group)
+            self._member = Member(self._summariser.kafka, topics, self._topics_read)
+
+    def _workable_topics(self) -> list[str]:
+        kafka = self._summariser.loop.reader.status()
+        name = self._summariser.kafka.summary_topic
+        problem = None
+        if name in kafka.forbidden:
+            problem = f"this worker has Write on the summary topic {name}: grant that ACL"
+        elif name in kafka.missing:
+            problem = (
+                f"the summary topic {name} is there: create it, with one partition, or set "
+                "kafka.summary_topic"
+            )
+        if problem and problem != self._summary_topic_problem:
+            log.error("nothing is read until %s", problem)
+        self._summary_topic_problem = problem
+        if problem or not kafka.up:
+            return []
+        return [t for t in self._summariser.topics if kafka.ends[t] and t not in kafka.missing]
+
+    def _follow_group(self) -> None:
+        if not self._member:
+            return
+        assignment = self._member.poll()
+        if assignment is None:
+            self._summariser.give_up()
+        elif assignment is not self._summariser.assignment:
+            self._summariser.loop.close()
+            self._summariser.start(assignment)
+            self._counters["assignments"] += 1
+            named = "; ".join(f"{t} {sorted(p)}" for t, p in assignment.partitions.items())
+            log.info("group %s gave this worker %s", self._group, named or "nothing")
 
     def _leave(self) -> None:
-        self._share.give_up()
+        self._summariser.give_up()
         if self._member:
             self._member.close()
         self._member = None
-
-    def _reload(self) -> None:
-        try:
-            self._configure(self._load())
-        except InputError as error:
-            log.error("reload refused, so the old config stays: %s", error)
-            self._reload_ok = False
-            return
-        self._reload_ok = True
-        self._leave()
-        self._take(UNASSIGNED)
-        log.info("config reloaded")
-
-    def _publish(self) -> None:
-        kafka = self._share.reader.status()
-        self._partitions = sum(map(len, self._share.assignment.partitions.values()))
-        if kafka.up or kafka.problem:
-            self.status = Status(
-                time=time.time(),
-                ready=self._is_ready,
-                monitors=[],
-                topics=self._share.topics(),
-                kafka_up=kafka.up,
-                kafka_problem=kafka.problem or self._problem,
-                checkpoint_time=self._commit_time,
-                checkpoint_problem=self._problem,
-                checkpoint_failures=self._failures,
-                reload_ok=self._reload_ok,
-            )
-
-    def _is_healthy(self) -> bool:
-        return time.monotonic() - self._turned < STUCK_AFTER

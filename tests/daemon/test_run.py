@@ -1,8 +1,10 @@
 """`scorewatch run` and `check --connect`, through a broker on a socket."""
 
 import json
+import re
 import signal
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -172,6 +174,27 @@ def test_an_idle_streams_windows_empty_and_it_says_so(broker, tmp_path):
         assert (scrape("recall", window="2s"), scrape("recall", window="100")) == (None, 1)
         broker.send("t", [{"score": 0.9, "label": 1}])
         assert daemon.counted(11)("alert_firing", metric="no_data") == 0
+
+
+def test_a_producer_whose_clock_is_ahead_loses_nothing(broker, tmp_path):
+    broker.create_topic("labels")
+    ahead = time.time() + 600
+    broker.send("t", [{"id": i, "score": i / 100, "label": i % 2, "ts": ahead} for i in range(100)])
+    labels = [{"id": i, "label": i % 2} for i in range(100)]
+    broker.send("labels", labels, times_ms=[(ahead + 3000) * 1000] * 100)
+    join = {"fields": {"id": "id"}, "labels": {"topic": "labels", "wait": "1m"}}
+    monitors = [{"name": "m", "topic": "t", **TIMED}, {"name": "joined", "topic": "t", **join}]
+    with Daemon(tmp_path, broker, monitors) as daemon:
+        scrape = daemon.ready()
+        assert sum(scrape.confusion("1h", monitor="m")) == 100
+        assert scrape("labels_total", monitor="joined") == 100
+        assert not scrape.by("reason", "events_rejected_total")
+        assert scrape.by("monitor", "monitor_problem", cause="clock_ahead") == {"m": 1, "joined": 1}
+        assert re.search("m: times in topic t are about (9|10)m ahead", daemon.log)
+        assert re.search("joined: times in topic labels are about (59|60)m ahead", daemon.log)
+
+        broker.send("t", [{"id": 0, "score": 0.5, "ts": time.time()}] * 1100)
+        daemon.when(lambda s: not s("monitor_problem", monitor="m", cause="clock_ahead"))
 
 
 def test_a_taken_port_is_a_clear_error(broker, tmp_path):

@@ -61,7 +61,7 @@ def segments_of(events):
 def test_forms_of_one_table(write, either_parser, text):
     events, reading = read(write(text))
     assert (events.score.tolist(), events.label.tolist()) == (SCORES, LABELS)
-    assert (reading.rows, reading.rejected) == (4, {})
+    assert (reading.intake.rows, reading.intake.rejected) == (4, {})
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv.gz", "a.jsonl", "a.jsonl.gz", "a.parquet"])
@@ -92,7 +92,7 @@ def test_skipped_rows_are_counted_and_placed(write, either_parser):
     rows = ["0.1,0", "", "high,1", "NaN,1", "inf,0", "true,0", "0.2,maybe", "0.3,1,7", '"0.4,1']
     events, reading = read(write("\n".join(["Title", "score,label", *rows, "0.9,1"])))
     assert events.score.tolist() == [0.1, 0.9]
-    places = {why: (s.rows, s.first_row, s.first_line) for why, s in reading.skipped.items()}
+    places = {why: (s.rows, s.first_row, s.first_line) for why, s in reading.skipped().items()}
     assert places == {
         "bad_score": (3, 2, 5),
         "missing_score": (1, 3, 6),
@@ -103,13 +103,13 @@ def test_skipped_rows_are_counted_and_placed(write, either_parser):
 
 def test_an_unclosed_quote_swallows_no_rows(write, either_parser):
     events, reading = read(write('score,label,note\n0.1,0,"oops\n0.4,0,\n0.35,1,\n0.8,1,\n'))
-    assert (events.score.tolist(), reading.rejected) == (SCORES[1:], {"malformed": 1})
+    assert (events.score.tolist(), reading.intake.rejected) == (SCORES[1:], {"malformed": 1})
 
 
 def test_a_row_of_sums_is_no_event(write, either_parser):
     path = write("id,score,label\na,0.1,0\nb,0.8,1\nc,0.7,1\nTotal,1.6,2\n,,\n")
     events, reading = read(path, positive_label="1")
-    assert (events.label.tolist(), reading.rejected) == ([0, 1, 1], {"total": 1})
+    assert (events.label.tolist(), reading.intake.rejected) == ([0, 1, 1], {"total": 1})
     assert len(read(write("kind,score,label\nsum,0.1,0\nsum,0.8,1\n"))[0]) == 2
 
 

@@ -71,9 +71,7 @@ def test_html_and_format_do_not_change_the_result(replay, history, tmp_path, mon
     frame = history.round(6).assign(country=np.arange(len(history)) // 7 % 3)
     keys = {"segment_by": ["country"], **LEARN}
     plain = replay(frame, "--json", **keys).json
-    monkeypatch.setattr(
-        "monitor.offline.history_file.MAX_HELD", 30_000
-    )  # nor does reading it twice
+    monkeypatch.setattr("monitor.files.history_file.MAX_HELD", 30_000)  # nor does reading it twice
     options = "--json", "--html", tmp_path / "a.html"
     assert replay(frame, *options, name="data.jsonl", **keys).json == plain
     assert "data.jsonl" in (tmp_path / "a.html").read_text()
@@ -119,6 +117,12 @@ def test_stragglers_stay_where_they_are(replay, history):
     found = replay(late, "--json", **LEARN).json
     assert found["notes"] == []
     assert_as_scikit_learn(found["windows"]["10000"], late[-10_000:])
+
+
+def test_it_gives_the_daemons_hints(replay, history):
+    frame = history[:2000].assign(label=1 - history["label"])
+    notes = " ".join(replay(frame, "--json", threshold=50).json["notes"])
+    assert "threshold 50 flags nothing" in notes and "may be inverted" in notes
 
 
 def test_a_file_without_times(replay, history):

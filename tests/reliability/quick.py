@@ -20,8 +20,8 @@ STEPS = {
     "before_the_commit": ("state.database.Database._write_entries", True),
     "before_emptying_the_log": ("state.log.Log.restart", False),
     "before_the_spare_copy": ("state.log.Log.restart", True),
-    "before_the_mirror": ("kafka.reader.Reader.mirror", False),
-    "before_publishing": ("kafka.reader.Reader.mirror", True),
+    "before_the_mirror": ("kafka.reader.TopicReader.commit_offsets", False),
+    "before_publishing": ("kafka.reader.TopicReader.commit_offsets", True),
 }
 
 
@@ -29,7 +29,8 @@ def set_pace(tick):
     from monitor.daemon import checkpoints, daemon
     from monitor.kafka import reader
 
-    daemon.SHORTEST_TICK, daemon.LONGEST_TICK, reader.SURVEY_EVERY = tick, tick, 0.1
+    daemon.SHORTEST_TICK = daemon.LONGEST_TICK = tick
+    reader.SURVEY_EVERY = reader.REFRESH_EVERY = 0.1
     checkpoints.REPLAY_SECONDS = tick  # so that short tests see both kinds of checkpoint
 
 
@@ -46,7 +47,7 @@ def die_at(step):
     method, tick, has_news = getattr(owner, name), Pipeline.tick, []
 
     def watched_tick(pipeline):
-        has_news.append(pipeline.records_read > 0)
+        has_news.append(pipeline.has_new_records)
         return tick(pipeline)
 
     def fatal(*arguments):

@@ -4,7 +4,7 @@ import numpy as np
 
 from monitor.events import Events
 from monitor.scale.condense import condense, in_time_order
-from monitor.scale.summary import WorkerProgress, Summary, fingerprint
+from monitor.scale.summary import Summary, WorkerProgress, fingerprint
 
 NEVER = 2**62  # a time that no event reaches
 CAUGHT_UP = WorkerProgress(1, (0,), NEVER, False)

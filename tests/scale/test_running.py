@@ -1,5 +1,6 @@
 """Workers and an exporter as processes, on Apache Kafka."""
 
+import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -125,6 +126,18 @@ def test_a_transaction_left_open_times_out_and_is_never_counted(tmp_path, kafka,
         worker.stop()
 
 
+def test_a_producer_whose_clock_is_ahead_loses_nothing(tmp_path, kafka):
+    with Deployment(tmp_path, kafka) as it:
+        it.create_topics(1)
+        it.send(Stream(rate=1000, start=time.time() + 3 * 3600).take(1000))
+        worker = it.start("worker")
+        exporter = it.start("exporter")
+        assert it.assert_exact(exporter)("monitor_problem", cause="clock_ahead") == 1
+        for process in worker, exporter:
+            assert f"times in topic {TOPIC} are about 3h ahead" in process.log
+        worker.stop()
+
+
 def test_each_missing_acl_is_named_and_the_documented_ones_are_enough(tmp_path, kafka):
     user = kafka.user()
     with Deployment(tmp_path, kafka) as it:
@@ -135,7 +148,9 @@ def test_each_missing_acl_is_named_and_the_documented_ones_are_enough(tmp_path, 
         kafka.allow(user.name, "WRITE", "TRANSACTIONAL_ID", f"{GROUP}.workers.a")
         client = {"group_instance_id": "a", "session_timeout_ms": 3000}
         worker = it.start("worker", client=client, login=user, summary_compression="gzip")
-        worker.logged(f"nothing is read until this worker has Write on the summary topic {SUMMARIES}")
+        worker.logged(
+            f"nothing is read until this worker has Write on the summary topic {SUMMARIES}"
+        )
         assert "create it" not in worker.log
 
         kafka.allow(user.name, "DESCRIBE", "TOPIC", SUMMARIES)

@@ -1,4 +1,4 @@
-"""`Past`: a history file, checked and ready to be played in the order in which it happened."""
+"""`HistoryFile`: past events, checked and ready to be played in the order that they happened."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,18 +11,19 @@ from monitor.errors import InputError
 from monitor.events import DAY, SECOND, LabelEvents, stable_order
 from monitor.files.data_file import TIMESTAMP, DataFile
 from monitor.files.reading import Reading, open_file, without_join
-from monitor.files.source import Progress, Source
-from monitor.offline.order import Order, Piece, by_time, in_even_pieces
+from monitor.files.row_order import NumberedEvents, RowOrder, by_time, in_even_pieces
+from monitor.files.source import ProgressCallback, Source
 from monitor.settings import MonitorSettings
 
-PIECES, SMALLEST_PIECE = 300, 25  # each piece gives one point of a chart
+PIECES = 300  # each gives one point of a chart
+SMALLEST_PIECE = 25  # events
 MAX_HELD = 2_000_000  # events; a larger file is read a second time
 MAX_SORTED = 30_000_000  # rows; sorting holds them all in memory
 SERIAL_DAYS = 36_526, 55_153  # the years 2000 to 2050, as spreadsheets number their days
 ID_COLUMNS = ("key", "id")  # the first that a file has stands in for a Kafka record's key
 
 
-class Past:
+class HistoryFile:
     """Reads the file once, so that all that is wrong with it shows before the replay starts."""
 
     def __init__(
@@ -30,7 +31,7 @@ class Past:
         source: Source,
         labels: Source | None,
         settings: MonitorSettings,
-        progress: Progress | None,
+        progress: ProgressCallback | None,
     ) -> None:
         file = open_file(source, settings, TIMESTAMP)
         timestamp = settings.fields.timestamp or (TIMESTAMP if file.has(TIMESTAMP) else None)
@@ -44,21 +45,17 @@ class Past:
         elif settings.labels:
             settings = without_join(settings, file)
             file.require(settings.fields.label, "give the labels' own file with --labels")
-        self.settings, self.reading, self.order = settings, Reading(file, settings), Order()
-        self._held: list[Piece] = []  # all of them, or none
+        self.settings = settings
+        self.reading = Reading(file, settings)
+        self.order = RowOrder()
+        self._held: list[NumberedEvents] = []  # the whole file, or none of it
         for piece in self.reading.events(progress):
             self.order.add(piece[0])
             self._held = [*self._held, piece] if self.order.events <= MAX_HELD else []
-        first, last = self.order.first_time / SECOND, self.order.last_time / SECOND
-        if self.is_timed and SERIAL_DAYS[0] <= first <= last <= SERIAL_DAYS[1]:
-            raise InputError(
-                f"{source.path}: the times in {settings.fields.timestamp!r}, such as {first:g}, "
-                "are ambiguous: they look like a spreadsheet's day numbers rather than Unix times. "
-                "Format the column as YYYY-MM-DD hh:mm:ss and save it again"
-            )
-        self.is_sorted_here = self.order.is_jumbled
-        if self.is_sorted_here:
+        self._was_sorted = self.order.needs_sorting
+        if self._was_sorted:
             self._sort()
+        self._refuse_day_numbers()
 
     @property
     def is_timed(self) -> bool:
@@ -66,11 +63,11 @@ class Past:
 
     @property
     def grouped_by(self) -> str | None:
-        return self.order.grouped_by(self.reading.positives, self.reading.negatives)
+        return self.order.grouped_by(self.reading.intake.positives, self.reading.intake.negatives)
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self) -> Iterator[NumberedEvents]:
         size = min(max(self.order.events // PIECES, SMALLEST_PIECE), BATCH)
-        return in_even_pieces(self._again(), size)
+        return in_even_pieces(self._read_again(), size)
 
     def notes(self) -> Iterator[str]:
         if not self.is_timed:
@@ -78,9 +75,9 @@ class Past:
                 f"The file has no {TIMESTAMP!r} column and fields.timestamp is not set, so its "
                 "rows were taken as one event a second, in the order of the file."
             )
-        elif self.order.last_time < 365 * DAY:
+        elif self.order.clock.latest < 365 * DAY:
             yield "Every time is in 1970: numbers are read as Unix times."
-        if self.is_sorted_here:
+        if self._was_sorted:
             yield "The file is not in time order, so its rows were sorted by time first."
         if self.grouped_by:
             yield (
@@ -88,8 +85,18 @@ class Past:
                 "arrived, the alerts and windows mean little."
             )
 
-    def _again(self) -> Iterable[Piece]:
+    def _read_again(self) -> Iterable[NumberedEvents]:
         return self._held or Reading(self.reading.file, self.settings).events()
+
+    def _refuse_day_numbers(self) -> None:
+        first = self.order.clock.start / SECOND
+        last = self.order.clock.latest / SECOND
+        if self.is_timed and SERIAL_DAYS[0] <= first <= last <= SERIAL_DAYS[1]:
+            raise InputError(
+                f"{self.reading.file.path}: the times in {self.settings.fields.timestamp!r}, such "
+                f"as {first:g}, are ambiguous: they look like a spreadsheet's day numbers rather "
+                "than Unix times. Format the column as YYYY-MM-DD hh:mm:ss and save it again"
+            )
 
     def _sort(self) -> None:
         if self.order.events > MAX_SORTED:
@@ -97,7 +104,8 @@ class Past:
                 f"{self.reading.file.path} is not in time order, and has more than the "
                 f"{MAX_SORTED:,} rows that can be sorted here. Sort it by time, oldest first"
             )
-        self._held, self.order = [by_time(self._again())], Order()
+        self._held = [by_time(self._read_again())]
+        self.order = RowOrder()
         self.order.add(self._held[0][0])
 
 
@@ -117,7 +125,8 @@ def _label_reading(source: Source, predictions: DataFile, settings: MonitorSetti
         id=_id_column(file, labels.fields.id or settings.fields.id),
         timestamp=labels.fields.timestamp or TIMESTAMP,
     )
-    return Reading(file, replace(settings, fields=fields, labels=replace(labels, fields=own)))
+    settings = replace(settings, fields=fields, labels=replace(labels, fields=own))
+    return Reading(file, settings, of_labels=True)
 
 
 def _id_column(file: DataFile, path: str | None) -> str:
