@@ -116,7 +116,7 @@ class Intake:
 
     def _keep_sample(self, table: Table) -> None:
         settings = self.settings
-        keys = [Key("text", path) for path in (*settings.where, *settings.segment_by)]
+        keys = [Key("text", path) for path in (*settings.where, *settings.grouping)]
         keys.append(Key("label", settings.fields.label))
         rows = np.arange(max(0, len(table) - RECENT_RECORDS), len(table))
         self._sample = Table({k: table.columns[k][rows] for k in keys if k in table.columns})

@@ -52,7 +52,7 @@ def wanted(settings: MonitorSettings) -> list[Key]:
     """The columns that `select` needs."""
     fields = settings.fields
     keys = [Key("number", fields.score), Key("label", fields.label), time_key(fields.timestamp)]
-    keys += [Key("text", path) for path in (*settings.where, *settings.segment_by)]
+    keys += [Key("text", path) for path in (*settings.where, *settings.grouping)]
     keys += [_id_key(fields.id)] if settings.labels else []
     keys += [_id_key(fields.entity)] if fields.entity else []
     return keys + [Key("number", p) for p in (fields.weight, *settings.challengers.values()) if p]
@@ -160,7 +160,7 @@ def _events(settings: MonitorSettings, table: Table) -> Events:
         score=columns[Key("number", fields.score)],
         label=labels_of(settings, columns[Key("label", fields.label)]),
         time=columns[time_key(fields.timestamp)],
-        segment=_segments([columns[Key("text", path)] for path in settings.segment_by]),
+        segment=_segments(settings, table),
         weight=columns[Key("number", fields.weight)] if fields.weight else None,
         challengers=challengers,
         id=columns[_id_key(fields.id)] if settings.labels else None,
@@ -168,8 +168,9 @@ def _events(settings: MonitorSettings, table: Table) -> Events:
     )
 
 
-def _segments(columns: list[Coded]) -> Coded | None:
-    """One column of the combinations that occur, each a tuple of text."""
+def _segments(settings: MonitorSettings, table: Table) -> Coded | None:
+    """One column of the combinations of `settings.grouping` that occur, each a tuple of text."""
+    columns = [table.columns[Key("text", path)] for path in settings.grouping]
     if not columns:
         return None
     names = [[text(value) or MISSING for value in column.values] for column in columns]
@@ -181,5 +182,12 @@ def _segments(columns: list[Coded]) -> Coded | None:
         )
         combined = [(*combined[p // len(more)], more[p % len(more)]) for p in pairs.tolist()]
         codes = inverse.astype(np.int32)
-    other = (OTHER,) * len(columns)
-    return Coded(codes, [other if max(map(len, k)) > MAX_SEGMENT_VALUE else k for k in combined])
+    if any(len(name) > MAX_SEGMENT_VALUE for own in names for name in own):
+        size = len(settings.segment_by)  # a version, after these, overflows on its own
+        combined = [_or_other(key[:size]) + _or_other(key[size:]) for key in combined]
+    return Coded(codes, combined)
+
+
+def _or_other(names: tuple[str, ...]) -> tuple[str, ...]:
+    is_too_long = any(len(name) > MAX_SEGMENT_VALUE for name in names)
+    return (OTHER,) * len(names) if is_too_long else names

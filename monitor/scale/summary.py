@@ -151,6 +151,7 @@ def applied_by_workers(settings: MonitorSettings) -> dict[str, Any]:
         path: sorted([allowed] if isinstance(allowed, str) else allowed)
         for path, allowed in settings.where.items()
     }
+    version = {"fields.version": settings.fields.version} if settings.fields.version else {}
     return {
         "topic": settings.topic,
         "where": where,
@@ -162,6 +163,7 @@ def applied_by_workers(settings: MonitorSettings) -> dict[str, Any]:
         "fields.label": settings.fields.label,
         "fields.timestamp": settings.fields.timestamp,
         "fields.weight": settings.fields.weight,
+        **version,
     }
 
 

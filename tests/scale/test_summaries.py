@@ -168,6 +168,7 @@ def test_impossible_rows_are_refused(column, value):
 def test_the_fingerprint_follows_what_workers_apply_and_nothing_else():
     theirs = [{"threshold": 0.6}, {"positive_label": "no"}, {"where": {"a": "b"}}, {"topic": "u"}]
     theirs += [{"segment_by": ["a"]}, {"fields": {"weight": "w"}}, {"fields": {"label": "y"}}, {}]
+    theirs += [{"fields": {"version": "v"}}]
     assert len({fingerprint(settings(**keys)) for keys in theirs}) == len(theirs)
     exporters = settings(windows=["2h"], max_segments=5, baseline={"id": "new"})
     assert fingerprint(exporters) == fingerprint(settings())
