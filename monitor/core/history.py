@@ -57,6 +57,17 @@ class SavedHistory(Saved, frozen=True):
     groups: dict[str, dict[int, dict[int, HistoryBlock]]]
 
 
+class SavedPoint(Saved, frozen=True):
+    spans: list[int]  # of the tiers in which it was due
+    block: HistoryBlock  # which has just this point
+
+
+class SavedPoints(Saved, frozen=True):
+    """What one report added to the history. It is logged, since a replay makes no reports."""
+
+    groups: dict[str, SavedPoint]
+
+
 Tiers = Sequence[Sequence[HistoryBlock]]  # finest tier first, oldest block first
 
 
@@ -95,11 +106,26 @@ class History:
         }
         self._owners: dict[Segment, np.uint64] = {}
 
-    def record(self, report: Report) -> None:
-        self._offer("predictions", predicted_until(report), report, report.predictions)
-        self._offer("overall", judged_until(report), report, report.overall)
+    def record(self, report: Report) -> SavedPoints | None:
+        """Add the points that are due, and return them if there are any."""
+        offers = [
+            ("predictions", predicted_until(report), report.predictions),
+            ("overall", judged_until(report), report.overall),
+        ]
         if report.segments and report.slots:
-            self._offer("segments", judged_until(report), report, report.segments)
+            offers.append(("segments", judged_until(report), report.segments))
+        points = {}
+        for name, time, group in offers:
+            if spans := [tier.span for tier in self._groups[name] if time and tier.wants(time)]:
+                points[name] = SavedPoint(spans, self._point(name, time, report, group))
+        self.add(SavedPoints(points))
+        return SavedPoints(points) if points else None
+
+    def add(self, points: SavedPoints) -> None:
+        for name, point in points.groups.items():
+            for tier in self._groups[name]:
+                if tier.span in point.spans:
+                    tier.add(point.block)
 
     def timeline(self) -> Timeline:
         groups = {name: [tier.blocks for tier in tiers] for name, tiers in self._groups.items()}
@@ -121,11 +147,7 @@ class History:
                     distance = {span: abs(math.log(span / tier.span)) for span in saved}
                     tier.restore(saved[min(saved, key=distance.__getitem__)])
 
-    def _offer(self, name: str, time: int, report: Report, group: SeriesReport) -> None:
-        """Add a point to the tiers in which one is due."""
-        due = [tier for tier in self._groups[name] if time and tier.wants(time)]
-        if not due:
-            return
+    def _point(self, name: str, time: int, report: Report, group: SeriesReport) -> HistoryBlock:
         owners, slots = self._shown(report.slots) if name == "segments" else (WHOLE, [0])
         point = self._empty_point(len(owners))
         point["time"] = time
@@ -138,8 +160,7 @@ class History:
                 sums[0, KS] = report.drift(window)["score_ks"]
             with np.errstate(over="ignore"):  # sums of enormous squared weights
                 point[window][0, : len(owners)] = sums[:, columns]
-        for tier in due:
-            tier.add(HistoryBlock(self._columns, point))
+        return HistoryBlock(self._columns, point)
 
     def _shown(self, slots: Mapping[Segment, int]) -> tuple[Owners, list[int]]:
         """The owners and the slots of the segments in view."""

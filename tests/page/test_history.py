@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import precision_score, roc_auc_score
 
-from monitor.core.history import History
+from monitor.core.history import History, SavedPoints
 from monitor.events import DAY, HOUR, SECOND
+from monitor.saved import from_snapshot, to_snapshot
+from monitor.state.log import decode, encode
 from monitor.state.store import Store
 from monitor.stats.counts import Counts
 from monitor.stats.metrics import METRICS
@@ -123,6 +125,19 @@ def test_it_survives_restarts_and_goes_on_in_the_same_blocks(tmp_path):
     ours, theirs = (m.history.timeline().labelled("1 h", ("s1",)) for m in (restarted, steady))
     assert len(ours.time) == 12
     assert np.array_equal(ours.sums, theirs.sums)
+
+
+def test_logged_points_rebuild_the_same_history():
+    report = Model(segment_by=["shop"]).run(1, segments=3).status().report
+    history = History(report.settings)
+    replayed = History(report.settings)
+    for second in range(0, 3000, 20):
+        points = history.record(at(report, second))
+        replayed.add(from_snapshot(SavedPoints, decode(encode(to_snapshot(points)))))
+    assert history.record(at(report, second)) is None
+    assert replayed.snapshot().keys() == history.snapshot().keys()
+    for key, value in history.snapshot().items():
+        assert np.asarray(replayed.snapshot()[key]).tobytes() == np.asarray(value).tobytes()
 
 
 def test_changed_settings_keep_what_still_has_its_meaning(tmp_path):
