@@ -10,7 +10,6 @@ import ssl
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
-from itertools import count
 from typing import Any
 
 from kafka import KafkaConsumer
@@ -148,9 +147,8 @@ class NetworkClient(NetworkSelector):  # type: ignore[misc]
         """Like kafka-python's `create_connection`, which leaves failed sockets open."""
         route = KafkaNetSocket(self.options.get("proxy_url"))
         found = route.dns_lookup(*address)
-        for untried, (family, kind, protocol, _, socket_address) in zip(
-            count(len(found), -1), found
-        ):
+        for tried, (family, kind, protocol, _, socket_address) in enumerate(found):
+            untried = len(found) - tried
             with ExitStack() as unless_connected:
                 try:
                     plain: socket.socket = route.socket(family, kind, protocol)
@@ -158,9 +156,8 @@ class NetworkClient(NetworkSelector):  # type: ignore[misc]
                     plain.setblocking(False)
                     plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     now = time.monotonic()  # a dead address must leave time for the others
-                    await route.sock_connect(
-                        self, plain, socket_address, now + (deadline - now) / untried
-                    )
+                    own_deadline = now + (deadline - now) / untried
+                    await route.sock_connect(self, plain, socket_address, own_deadline)
                 except (KafkaError, OSError):
                     if untried == 1:
                         raise
@@ -181,10 +178,8 @@ class NetworkClient(NetworkSelector):  # type: ignore[misc]
         return await attempt
 
     async def supports(self, address: Address, request: Any) -> bool:
-        return (
-            request.API_KEY
-            in (await self._shared_connection(address)).broker_version_data.api_versions
-        )
+        connection = await self._shared_connection(address)
+        return request.API_KEY in connection.broker_version_data.api_versions
 
     async def ask(self, address: Address, request: Any) -> Any:
         connection = await self._shared_connection(address)

@@ -121,17 +121,16 @@ class FetchResponse:
         self.topics_at = struct.calcsize(layout)
         if len(data) < self.topics_at:
             raise KafkaProtocolError
-        answered_id, self.throttle_ms, *error, self.topic_count = struct.unpack_from(
-            layout, data.data
-        )
+        fields = struct.unpack_from(layout, data.data)
+        answered_id, self.throttle_ms, *error, self.topic_count = fields
         self.error: int = error[0] if error else 0
         if answered_id != correlation_id:
             raise KafkaProtocolError
         if version == BY_ID:
-            if self.topic_count > 0x7F:  # a varint; two bytes count 16,382 topics
-                self.topic_count += (
-                    int.from_bytes(data.data[self.topics_at : self.topics_at + 1]) - 1
-                ) << 7
+            # Here it is a varint, and one more than the count. Two bytes hold 16,382 topics.
+            if self.topic_count > 0x7F:
+                high_bits = int.from_bytes(data.data[self.topics_at : self.topics_at + 1])
+                self.topic_count = high_bits << 7 | self.topic_count & 0x7F
                 self.topics_at += 1
             self.topic_count -= 1
 

@@ -15,6 +15,7 @@ from monitor.kafka import client, reader
 from monitor.kafka.client import Consumer
 from tests.kafka.watching import Watch, numbered
 from tests.support.brokers import PATIENCE, Mock, free_port
+from tests.support.daemon import Daemon
 from tests.support.scripted_broker import FETCH, METADATA
 
 COMMIT = 8  # the API key
@@ -223,6 +224,16 @@ def test_a_quota_is_named_and_loses_nothing(kafka, said, monkeypatch, quota, lim
         watch.expect(values)
         watch.until(lambda: said("no longer throttles"))
         assert watch.status.throttle_seconds == 0 and not said("no broker has answered")
+
+
+def test_the_daemon_exports_a_quotas_delay(kafka, tmp_path):
+    kafka.create_topic("t")
+    settings = {"client": {"client_id": "limited"}}
+    with Daemon(tmp_path, kafka, [{"name": "m", "topic": "t"}], kafka=settings) as daemon:
+        assert daemon.ready()("kafka_throttle_seconds") == 0
+        kafka.set_quota("limited", "request_percentage", 0.001)
+        assert daemon.when(lambda scrape: scrape("kafka_throttle_seconds"))("kafka_up") == 1
+        daemon.logged("a quota throttles client limited")
 
 
 def test_reading_does_not_need_the_groups_coordinator(mock, said):

@@ -22,6 +22,7 @@ from monitor.config.schema import OAuthSettings, Secret
 from monitor.kafka import oauth
 from tests.kafka.watching import Watch, numbered
 from tests.support.apache_kafka import PASSWORD
+from tests.support.daemon import Daemon, scorewatch
 from tests.support.scripted_broker import USER, Scripted
 
 VALUES = numbered(0, 300, 1000)  # many TLS records
@@ -158,6 +159,16 @@ def test_a_password_logs_in_and_a_wrong_one_is_named(kafka, trusting, mechanism)
         for _ in range(3):  # the refusal and the close race each other
             watch.refreshes(1)
             assert cause in watch.status.problem
+
+
+def test_check_names_a_wrong_password(kafka, tmp_path):
+    user = kafka.user()
+    user.client["sasl_plain_password"] = "wrong"
+    daemon = Daemon(tmp_path, user, [{"name": "m", "topic": "t"}])
+    daemon.write_config()
+    done = scorewatch("check", "--config", daemon.path, "--connect")
+    assert done.returncode != 0
+    assert "did not accept a SASL SCRAM-SHA-256 login" in done.stdout + done.stderr
 
 
 def test_a_refused_login_is_tried_again_and_a_scram_name_is_escaped(kafka):

@@ -31,7 +31,7 @@ from kafka.protocol.admin import AlterClientQuotasRequest, AlterClientQuotasResp
 from tests.support import jvm
 from tests.support.brokers import PATIENCE, Writable, free_port
 
-NEWEST, OLDEST = "4.4.0", "4.0.1"
+NEWEST, OLDEST = "4.4.0", "4.0.0"
 VERSION = os.environ.get("SCOREWATCH_TEST_KAFKA_VERSION", NEWEST)
 PASSWORD = "correct horse battery"
 _START_PATIENCE = 180  # seconds; a JVM starts slowly on a busy machine
