@@ -2,8 +2,8 @@
 
 python -m tests.soak [PART ...]
 
-The parts are kills, brokers, oldest-kafka, batches, events and memory. Without a name all run, in
-about 50 minutes. `brokers` and `oldest-kafka` need Java and Maven.
+The parts are kills, brokers, workers, oldest-kafka, batches, events and memory. Without a name all
+run, in about an hour. `brokers`, `workers` and `oldest-kafka` need Java and Maven.
 """
 
 import argparse
@@ -43,6 +43,10 @@ def brokers(folder, options):
         faults = [(rng.choice(ends), rng.choice(cluster.nodes)) for _ in range(options.kills)]
         events = survive_broker_faults(cluster, folder, faults)
     print(f"{options.kills} brokers stopped or killed: each of {events:,} events counted once")
+
+
+def workers(*_):
+    subprocess.run([sys.executable, "-m", "tests.scale.soak"], check=True)
 
 
 def oldest_kafka(*_):
@@ -90,6 +94,7 @@ def memory(folder, options):
 PARTS = {
     "kills": kills,
     "brokers": brokers,
+    "workers": workers,
     "oldest-kafka": oldest_kafka,
     "batches": fuzzer("tests.kafka.fuzz_batches"),
     "events": fuzzer("tests.reliability.fuzz_events"),

@@ -35,8 +35,8 @@ _THROTTLE_MEMORY = 30.0  # seconds for which a quota's delay is still reported a
 class BrokerConnection(KafkaConnection):  # type: ignore[misc]
     def __init__(self, net: Any, options: Mapping[str, Any]) -> None:
         super().__init__(net, **options)
-        # Later versions of this request add nothing we use, and not every broker declines them
-        # in a way that kafka-python can read.
+        # Later versions of this request add nothing we use, and kafka-python cannot connect
+        # to librdkafka's mock, which is the demo's broker, with them.
         self._api_versions_idx = 2
 
     def fetch_versions(self) -> range:

@@ -18,12 +18,12 @@ from monitor.kafka.options import client_options, unused
 from monitor.kafka.positions import Fetched, Gap, Position
 from monitor.kafka.topic_state import TopicState
 
-__all__ = ["Fetched", "Gap", "KafkaStatus", "Position", "Reader", "TopicReader"]
+__all__ = ["Fetched", "Gap", "KafkaStatus", "Position", "TopicReader"]
 
 log = logging.getLogger("scorewatch")
 
 # Seconds between metadata refreshes. Each _PARTITIONS_A_SECOND add one, up to _SLOWEST_REFRESH.
-SURVEY_EVERY = 1.0
+REFRESH_EVERY = 1.0
 _PARTITIONS_A_SECOND = 200
 _SLOWEST_REFRESH = 4.0
 _URGENT_REFRESH = 0.1  # seconds after the last one, when a fetch has failed
@@ -51,7 +51,7 @@ class TopicReader:
     def __init__(
         self,
         kafka: KafkaSettings,
-        topics: Mapping[str, RecordParts | bool],
+        topics: Mapping[str, RecordParts],
         saved: Mapping[str, Position],
         *,
         back: int | None = None,
@@ -68,10 +68,9 @@ class TopicReader:
         if back is None and kafka.start == "latest":
             back = 0
         round_bytes = ROUND_BYTES // min(max(len(topics), 1), 4)
-        wanted = {t: RecordParts(p) if isinstance(p, bool) else p for t, p in topics.items()}
         self._topics = {
             name: TopicState(name, RecordBuffer(parts, round_bytes), saved.get(name), back)
-            for name, parts in wanted.items()
+            for name, parts in topics.items()
         }
         self._client = NetworkClient(options)
         self._cluster = Cluster(self._client)
@@ -80,7 +79,7 @@ class TopicReader:
         self._metadata = ClusterMetadata(False, None)
         self._refreshing: Any = None  # a future
         self._refresh_began = -math.inf
-        self._refresh_every = SURVEY_EVERY
+        self._refresh_every = REFRESH_EVERY
         self._last_refreshed = -math.inf
         self._last_polled = -math.inf
         self._quiet = quiet
@@ -147,8 +146,6 @@ class TopicReader:
                 if topic in self._topics and not self._topics[topic].missing()
             }
         )
-
-    mirror = commit_offsets
 
     def status(self) -> KafkaStatus:
         topics = self._topics.values()
@@ -219,7 +216,7 @@ class TopicReader:
             topic.update(metadata.topics.get(name))
         partitions = sum(map(self.partitions, self._topics))
         self._refresh_every = min(
-            SURVEY_EVERY + partitions / _PARTITIONS_A_SECOND, _SLOWEST_REFRESH
+            REFRESH_EVERY + partitions / _PARTITIONS_A_SECOND, _SLOWEST_REFRESH
         )
         if self._client.throttle_seconds():
             self._refresh_every = _SLOWEST_REFRESH  # leave more of a request quota to the fetches
@@ -259,6 +256,3 @@ class TopicReader:
         elif self._has_logged_quota and not delay:
             log.info("Kafka: the quota no longer throttles reading")
         self._has_logged_quota = bool(delay)
-
-
-Reader = TopicReader

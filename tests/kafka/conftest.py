@@ -10,7 +10,7 @@ from tests.support.scripted_broker import Scripted
 @pytest.fixture(autouse=True)
 def quick_pace(monkeypatch):
     """The same steps, with less waiting between them."""
-    monkeypatch.setattr(reader, "SURVEY_EVERY", 0.05)
+    monkeypatch.setattr(reader, "REFRESH_EVERY", 0.05)
     monkeypatch.setattr(broker_fetcher, "LIVE_PACE", 0.01)
     monkeypatch.setattr(broker_fetcher, "IDLE_PACE", 0.02)
     monkeypatch.setattr(offset_commits, "_RETRY_AFTER", (0.02,))

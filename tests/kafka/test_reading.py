@@ -8,16 +8,14 @@ from confluent_kafka.admin import NewTopic
 from kafka import KafkaProducer, TopicPartition
 
 from monitor.config.schema import KafkaSettings
-from monitor.errors import RunError
 from monitor.kafka import batches, broker_fetcher
 from monitor.kafka.client import Consumer
 from monitor.kafka.options import client_options
 from monitor.kafka.reader import Position
-from monitor.kafka.recent import recent
 from tests.kafka.watching import Watch, numbered
 from tests.support.brokers import PATIENCE
 from tests.support.daemon import until
-from tests.support.record_batches import CODECS, T0, rows
+from tests.support.record_batches import CODECS, T0
 from tests.support.scripted_broker import FETCH, Scripted
 
 
@@ -239,19 +237,12 @@ def test_positions_are_committed_to_the_group(kafka):
         watch.until(lambda: kafka.committed("lag", "t", 2) == {0: 5, 1: 4})
 
 
-def test_recent_gives_the_newest_records(mock):
-    kafka = KafkaSettings(mock.address)
-    mock.create_topic("t", 3)
-    assert len(recent(kafka, "t", 5, False)) == 0
-    values = numbered(0, 100)
-    mock.send("t", values, keys=values, times_ms=range(T0, T0 + 100))
-    found = rows(recent(kafka, "t", 5, True))
-    assert sorted(row[3:] for row in found) == [(value, value) for value in values[95:]]
-    with pytest.raises(RunError, match="topic typo does not exist"):
-        recent(kafka, "typo", 5, False)
-    mock.down()
-    with pytest.raises(RunError, match="refuses connections"):
-        recent(kafka, "t", 5, False)
+def test_back_starts_that_many_offsets_before_each_end(kafka):
+    kafka.create_topic("t", 2)
+    kafka.send("t", numbered(0, 3), 0)
+    kafka.send("t", numbered(3, 100), 1)
+    with Watch(kafka, back=5) as watch:
+        watch.expect(numbered(0, 3) + numbered(95, 100))
 
 
 def test_the_options_serve_kafka_pythons_producer_and_a_group_member(kafka):

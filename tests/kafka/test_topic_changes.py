@@ -46,7 +46,7 @@ def test_a_topic_recreated_between_runs(kafka, refill):
 
 
 def test_a_topic_recreated_and_refilled_between_two_fetches(kafka, monkeypatch):
-    monkeypatch.setattr(reader, "SURVEY_EVERY", 600)
+    monkeypatch.setattr(reader, "REFRESH_EVERY", 600)
     monkeypatch.setattr(reader, "_SLOWEST_REFRESH", 600)
     kafka.create_topic("t")
     kafka.send("t", numbered(0, 10))

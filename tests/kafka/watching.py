@@ -15,10 +15,10 @@ def numbered(start, stop, size=0):
 
 
 class Watch:
-    def __init__(self, broker, topics=("t",), saved=None, client=None, **keys):
+    def __init__(self, broker, topics=("t",), saved=None, client=None, back=None, **keys):
         settings = KafkaSettings(broker.address, client=broker.client | (client or {}), **keys)
         self.reader = TopicReader(
-            settings, dict.fromkeys(topics, RecordParts(keys=True)), saved or {}
+            settings, dict.fromkeys(topics, RecordParts(keys=True)), saved or {}, back=back
         )
         self.rows, self.gaps, self.positions, self.rounds = [], [], {}, []
 

@@ -1,27 +1,21 @@
-"""Brokers on loopback sockets for tests, and a real cluster when one is named.
+"""What the tests' brokers share, and librdkafka's mock.
 
-Each is a context manager with `address`, `client` (the value for `kafka.client`),
-`create_topic`, `delete_topic` and `send`.
+Each broker is a context manager with `address`, `client` (the value for `kafka.client`),
+`create_topic` and `send`. Use `apache_kafka` where the truth is Kafka's behaviour, the mock for
+faults that must begin at once, and `scripted_broker` for responses that no broker gives on demand.
 """
 
 import ctypes
 import json
-import os
 import socket
-import subprocess
-import tempfile
-import time
-from importlib.resources import files
 from itertools import repeat
 
 import confluent_kafka
-import pytest
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient
 
 from monitor.demo.broker import MockBroker
 
 PATIENCE = 60  # seconds; only a failing test waits this long
-REAL = "SCOREWATCH_TEST_KAFKA"
 
 
 def free_port():
@@ -99,18 +93,9 @@ class Mock(MockBroker, Writable):
         for number in [broker] if broker else range(1, self.brokers + 1):
             self._do("broker_set_up", number)
 
-    def delay(self, milliseconds, broker=1):
-        self._do("broker_set_rtt", broker, milliseconds)
-
     def set_leader(self, topic, partition, broker):
         assert broker > 0, "the mock crashes when a partition without a leader is fetched"
         self._do("partition_set_leader", topic, partition, broker)
-
-    def set_follower(self, topic, partition, broker):
-        self._do("partition_set_follower", topic, partition, broker)
-
-    def set_coordinator(self, group, broker):
-        self._do("coordinator_set", "group", group, broker)
 
     def advertise(self, host, port, broker=1):
         self.control("broker_set_host_port", broker, host, port)
@@ -122,95 +107,3 @@ class Mock(MockBroker, Writable):
 
     def stop_failing(self, api_key):
         self.control("clear_request_errors", api_key)
-
-    def fail_topic(self, topic, code):
-        """Report this error code in the topic's metadata; 0 ends it."""
-        self.control("topic_set_error", topic, code)
-
-    def delete_topic(self, topic):
-        self._do("topic_delete", topic)
-
-    def delete_records(self, topic, partition, before):
-        self._do("partition_delete_records", topic, partition, ctypes.c_int64(before))
-
-
-class Administered(Writable):
-    """A broker that is controlled through Kafka's admin requests."""
-
-    def _admin(self, method, items):
-        admin = AdminClient(self.connection())
-        for future in getattr(admin, method)(items).values():
-            future.result(PATIENCE)
-
-    def create_topic(self, name, partitions=1, **config):
-        named = {key.replace("_", "."): value for key, value in config.items()}
-        self._admin("create_topics", [NewTopic(name, partitions, config=named)])
-
-    def delete_topic(self, name):
-        self._admin("delete_topics", [name])
-
-    def grow_topic(self, name, partitions):
-        self._admin("create_partitions", [NewPartitions(name, partitions)])
-
-    def delete_records(self, topic, partition, before):
-        self._admin("delete_records", [confluent_kafka.TopicPartition(topic, partition, before)])
-
-
-class Noida(Administered):
-    """noida-db in a child process. Its data outlives `stop` and `start`."""
-
-    def __enter__(self):
-        self._folder = tempfile.TemporaryDirectory()
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-        self._folder.cleanup()
-
-    def start(self):
-        program = str(files("noida_db") / "noida-db")
-        place = ["--host", "127.0.0.1", "--kafka-port", str(self.port)]
-        self._process = subprocess.Popen(
-            [program, "start", "--only", "kafka", *place, "--data-dir", self._folder.name],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        deadline = time.monotonic() + PATIENCE
-        while self._process.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return
-            time.sleep(0.02)
-        self.stop()
-        raise AssertionError("noida-db did not start")
-
-    def stop(self):
-        self._process.terminate()
-        self._process.wait(PATIENCE)
-
-
-class Real(Administered):
-    """The plaintext cluster named by SCOREWATCH_TEST_KAFKA. Topics made here are deleted after."""
-
-    def __enter__(self):
-        if REAL not in os.environ:
-            pytest.skip(f"{REAL} does not name a Kafka cluster")
-        self.address = os.environ[REAL]
-        self._made = set()
-        return self
-
-    def __exit__(self, *_):
-        for name in self._made & self.topics():
-            self.delete_topic(name)
-
-    def create_topic(self, name, partitions=1, **config):
-        super().create_topic(name, partitions, **config)
-        self._made.add(name)
-
-
-def full_broker():
-    """A broker with transactions and admin requests: the real cluster if named, else noida."""
-    return Real() if REAL in os.environ else Noida()
