@@ -38,7 +38,7 @@ MAX_HELD_TABLES = 64
 PATIENCE = 15.0  # seconds; a partition that delivers nothing for so long is not waited for
 CLOCK_SLACK = 300 * SECOND  # a time further ahead than this is replaced by the time of reading
 
-_REACHED = Key("reached", "")
+_READING = Key("reading", "")  # of the clock of the row's partition
 
 
 class SavedPosition(Saved, frozen=True):
@@ -154,7 +154,7 @@ class Feed:
     def watermark(self, unread: Collection[int]) -> int:
         """Every row before this time has been released, if only these partitions are unread."""
         self._grow(unread)
-        held = [int(table.columns[_REACHED].min()) for table in self._held]
+        held = [int(np.maximum(self._time(t), t.columns[_READING]).min()) for t in self._held]
         return min([self._progress.watermark(_as_array(unread)), *held])
 
     def held_rows(self) -> dict[int, int]:
@@ -189,12 +189,12 @@ class Feed:
                 columns[skew_key(key)] = skew
                 columns[key] = columns[key] - skew
         table = Table(columns)
-        reached, has_rows = advance_clocks(self._clocks, columns[PARTITION], self._time(table))
+        at_rows, has_rows = advance_clocks(self._clocks, columns[PARTITION], self._time(table))
         # Until enough events agree with a clock, its first ones may turn out to be strays.
         clocks = self._clocks[has_rows]
         readings = np.where(clocks[:, SUPPORT] >= QUORUM, clocks[:, READING], 0)
         self._progress.move(has_rows, readings, time.monotonic())
-        self._held.append(Table(columns | {_REACHED: reached}))
+        self._held.append(Table(columns | {_READING: at_rows}))
         self.fresh_rows += len(table)
 
     def _take_due(self, limit: int) -> list[Table]:
@@ -205,8 +205,8 @@ class Feed:
         held: list[Table] = []
         for table in reversed(self._held):
             partition = table.columns[PARTITION]
-            reached = table.columns[_REACHED]
-            own, waiting = find_due(partition, self._time(table), reached, due, limit, origin)
+            readings = table.columns[_READING]
+            own, waiting = find_due(partition, self._time(table), readings, due, limit, origin)
             if own.size:
                 ready.insert(0, table)
                 stretches.insert(0, own)

@@ -2,7 +2,7 @@
 
 Each partition has an `EventClock`, and two times are derived for each row:
 
-    reached = max(the row's time, its partition's clock at that row)
+    reached = max(the row's time, the reading of its partition's clock at that row)
     due     = the least `reached` of this row and of the later ones in its partition
 
 `due` never falls within a partition, so releasing the rows that are due by some time releases a
@@ -54,8 +54,8 @@ def warm_up() -> None:
 
 @kernel
 def advance_clocks(clocks: Ints, partition: NDArray[np.int32], time: Ints) -> tuple[Ints, Bools]:
-    """Each row's `reached`, and which partitions had rows. `clocks` has a row for each of those."""
-    reached = np.empty(len(time), np.int64)
+    """The reading at each row, and which partitions had rows. `clocks` is by partition."""
+    readings = np.empty(len(time), np.int64)
     has_rows = np.zeros(len(clocks), np.bool_)
     end = 0
     while end < len(time):
@@ -63,16 +63,14 @@ def advance_clocks(clocks: Ints, partition: NDArray[np.int32], time: Ints) -> tu
         own = partition[first]
         while end < len(time) and partition[np.uint64(end)] == own:
             end += 1
-        advance_clock(clocks[own], time[first:end], reached[first:end])
+        advance_clock(clocks[own], time[first:end], readings[first:end])
         has_rows[own] = True
-    for row in range(len(time)):
-        reached[row] = max(reached[row], time[row])
-    return reached, has_rows
+    return readings, has_rows
 
 
 @kernel
 def find_due(
-    partition: NDArray[np.int32], time: Ints, reached: Ints, due: Ints, limit: int, origin: int
+    partition: NDArray[np.int32], time: Ints, readings: Ints, due: Ints, limit: int, origin: int
 ) -> tuple[Ints, Ints]:
     """The stretches that are due by `limit`, and the numbers of the other rows.
 
@@ -93,7 +91,7 @@ def find_due(
             if partition[np.uint64(first - 1)] != own:
                 break
             first -= 1
-        own_due = min(due[np.uint64(own)], reached[np.uint64(first)])
+        own_due = min(due[np.uint64(own)], max(when, readings[np.uint64(first)]))
         due[np.uint64(own)] = own_due
         if own_due > limit:
             for row in range(end - 1, first - 1, -1):

@@ -9,6 +9,7 @@ negative, and how far ahead the producer's clock is.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
@@ -127,12 +128,15 @@ class Intake:
             return
         column: Coded = table.columns[Key("label", settings.fields.label)]
         read = label_reader(settings.positive_label, settings.negative_label)
-        for code, value in enumerate(column.values):
-            is_new = read(value) == NEGATIVE and label_text(value) not in self.negative_labels
-            if is_new and (column.codes[rows] == code).any():
+
+        def is_new(value: Any) -> bool:
+            return read(value) == NEGATIVE and label_text(value) not in self.negative_labels
+
+        if any(map(is_new, column.values)):  # which includes those of rows that were left out
+            codes = np.flatnonzero(np.bincount(column.codes[rows])).tolist()
+            new = filter(is_new, (column.values[code] for code in codes))
+            for value in islice(new, SHOWN_VALUES + 1):
                 self.negative_labels[label_text(value)] = value
-                if len(self.negative_labels) > SHOWN_VALUES:
-                    return
 
     def _note_skew(self, table: Table, rows: Ints | slice) -> None:
         key = skew_key(time_key(self.settings.fields.timestamp))

@@ -30,7 +30,7 @@ def set_pace(tick):
     from monitor.kafka import reader
 
     daemon.SHORTEST_TICK = daemon.LONGEST_TICK = tick
-    reader.SURVEY_EVERY = reader.REFRESH_EVERY = 0.1
+    reader.REFRESH_EVERY = 0.1
     checkpoints.REPLAY_SECONDS = tick  # so that short tests see both kinds of checkpoint
 
 

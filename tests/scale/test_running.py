@@ -36,6 +36,7 @@ def test_workers_that_join_at_once_die_and_freeze_count_exactly(tmp_path, kafka)
     assert {path.name for path in (tmp_path / "a").iterdir()} == {"config.yaml", "daemon.log"}
 
 
+@pytest.mark.apache_kafka
 def test_a_worker_waits_for_its_topics_and_outlives_an_outage(tmp_path):
     stream = Stream(rate=1000)
     with ApacheKafka() as broker, Deployment(tmp_path, broker) as it:
