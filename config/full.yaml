@@ -11,7 +11,7 @@ state_dir: state               # relative paths start at this file
 
 monitors:
   # {"model": "fraud", "output": {"score": 0.91}, "outcome": "fraud", "ts": "2026-03-01T12:00:00Z",
-  #  "user": {"id": "u-17", "country": "BR"}}
+  #  "user": {"id": "u-17", "country": "BR"}, "model_version": "v7"}
   - name: fraud
     topic: predictions
     where: {model: fraud}      # the topic carries several models
@@ -20,6 +20,7 @@ monitors:
       label: outcome
       timestamp: ts            # left out: the Kafka record's time
       entity: user.id          # one user's burst of events cannot raise an alert
+      version: model_version   # each version is judged apart, so a retrain needs no change here
     positive_label: fraud
     negative_label: legit      # left out: every other value is negative
     threshold: 0.8             # flagged when score >= threshold
@@ -28,7 +29,7 @@ monitors:
     windows: [10000, 1h, 24h]  # a number is the last N labelled events
     baseline:
       learn: 7d                # or a number of events; left out, it needs no choice
-      id: march-retrain        # change it after a retrain, and reload
+      id: march-retrain        # change it and reload, to learn a new baseline
     alerts:
       metrics: [roc_auc, precision, recall]
       min_drop:

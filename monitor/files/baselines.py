@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,12 @@ from msgspec.structs import replace
 from monitor.alerts.baseline import Baseline
 from monitor.alerts.significance import MIN_EVIDENCE
 from monitor.errors import InputError
-from monitor.events import NEGATIVE
+from monitor.events import NEGATIVE, Events
+from monitor.files.history_file import HistoryFile
 from monitor.files.reading import Reading, open_file, without_join
 from monitor.files.saved import is_saved_baseline, read_baseline
 from monitor.files.source import Source
-from monitor.files.tally import Tally, rarer_class
+from monitor.files.tally import FileCounts, rarer_class
 from monitor.settings import MonitorSettings
 
 log = logging.getLogger("scorewatch")
@@ -43,24 +45,46 @@ def check_classes(baseline: Baseline, path: Path) -> None:
 
 
 def _count(source: Source, settings: MonitorSettings) -> Baseline:
-    """Count a data file. A validation set may lack the timestamp and the fields of `where`."""
+    """Count a data file. A validation set may lack the time, version, entity and `where` fields."""
     file = open_file(source, settings)
     own = without_join(settings, file)
+    entity = own.fields.entity if own.fields.entity and file.has(own.fields.entity) else None
     own = replace(
         own,
-        fields=replace(own.fields, timestamp=None),
+        fields=replace(own.fields, version=None, entity=entity),
         where={path: allowed for path, allowed in settings.where.items() if file.has(path)},
         challengers={},
     )
-    reading = Reading(file, own)
-    tally = Tally(own)
-    for events, _ in reading.events():
+
+    def with_missing_labels(events: Events) -> Events:
         if settings.labels and settings.labels.missing == "negative":
-            np.maximum(events.label, NEGATIVE, out=events.label)
-        tally.add(events)
+            return dataclasses.replace(events, label=np.maximum(events.label, NEGATIVE))
+        return events
+
+    def history() -> Iterator[Events]:
+        """Reads the file again, so that the daemon need not keep it in memory."""
+        for events, _ in HistoryFile(source, None, own, None).pieces():
+            yield with_missing_labels(events)
+
+    untimed = replace(own, fields=replace(own.fields, timestamp=None))
+    reading = Reading(file, untimed)
+    counts = FileCounts(untimed)
+    for events, _ in reading.events():
+        counts.add(with_missing_labels(events))
     for line in reading.skipped_lines():
         log.warning("%s: %s", source.path, line)
-    return tally.baseline()
+    baseline = counts.baseline()
+    return dataclasses.replace(baseline, history=history) if _has_times(source, own) else baseline
+
+
+def _has_times(source: Source, settings: MonitorSettings) -> bool:
+    """Whether a file's events can be put in the order of their times, to learn a rhythm from."""
+    try:
+        return (
+            bool(settings.fields.timestamp) and HistoryFile(source, None, settings, None).is_timed
+        )
+    except InputError:
+        return False
 
 
 def _for_segments(baseline: Baseline, segment_by: tuple[str, ...], path: Path) -> Baseline:

@@ -163,7 +163,3 @@ def match_name(path: str, names: Sequence[str]) -> str | None:
 
 def plain_name(name: str) -> str:
     return "_".join(re.findall(r"[^\s_#\ufeff-]+", name.casefold()))
-
-
-Format = FileFormat
-Progress = ProgressCallback
