@@ -36,9 +36,8 @@ class TopicDecoder:
         self.topic = topic
         self._keys = list(dict.fromkeys(keys))
         self.time_keys = [key for key in self._keys if key.kind == "time"]
-        self.needs_keys = RECORD_KEY in self._keys
         uses_registry = format != "json" and schema is None
-        self.parts = RecordParts(keys=self.needs_keys, schema_header=uses_registry)
+        self.parts = RecordParts(keys=RECORD_KEY in self._keys, schema_header=uses_registry)
         paths = list(dict.fromkeys(key.path for key in self._keys if key.path))
         self._format = format
         self._decoder = make_decoder(format, paths, schema, registry, topic)

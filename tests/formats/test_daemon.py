@@ -4,11 +4,16 @@ import json
 
 import numpy as np
 import pytest
+from confluent_kafka import Producer
+from confluent_kafka.schema_registry import header_schema_id_serializer
+from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.serialization import SerializationContext
 
 from tests.formats import producers
 from tests.support import truth
 from tests.support.brokers import Mock
-from tests.support.daemon import Daemon, scorewatch
+from tests.support.daemon import PATIENCE, Daemon, scorewatch
 from tests.support.streams import START, binormal
 
 SIZE = 3000
@@ -81,6 +86,32 @@ def test_every_format_gives_the_same_scrape(tmp_path, broker, registry, values):
     assert scrape.confusion("10000", monitor="json") == truth.confusion(SCORES, LABELS, 0.7)
     for topic in ("framed", "avro", "protobuf"):
         assert series[topic] == series["json"]
+
+
+def test_schema_guids_in_record_headers_are_read(tmp_path, broker, registry):
+    (tmp_path / "event.proto").write_text(PROTO)
+    kind = producers.compile_proto(tmp_path, "event.proto")("Event")
+    conf = producers.BY_TOPIC | {"schema.id.serializer": header_schema_id_serializer}
+    client = producers.client(registry)
+    sources = {
+        "avro": (AvroSerializer(client, json.dumps(AVRO), conf=conf), dict),
+        "protobuf": (ProtobufSerializer(kind, client, conf), kind),
+    }
+    producer = Producer(broker.connection())
+    for topic, (serialize, make) in sources.items():
+        broker.create_topic(topic)
+        for event in EVENTS:
+            context = SerializationContext(topic, "value", headers=[("trace", b"abc")])
+            value = serialize(make(**event), context)
+            assert dict(context.headers)["__value_schema_id"][0] == 1
+            producer.produce(topic, value, headers=context.headers)
+    assert producer.flush(PATIENCE) == 0
+    with make_daemon(tmp_path, broker, registry, {topic: topic for topic in sources}) as daemon:
+        scrape = daemon.ready()
+        checked = scorewatch("check", "--config", daemon.path, "--connect")
+    assert checked.returncode == 0, checked.stdout
+    for topic in sources:
+        assert scrape.confusion("10000", monitor=topic) == truth.confusion(SCORES, LABELS, 0.7)
 
 
 def test_a_registry_outage_pauses_and_loses_nothing(tmp_path, broker, registry, values):
