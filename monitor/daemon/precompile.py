@@ -86,9 +86,8 @@ def _alerts() -> None:
 
 
 def _reading() -> None:
-    import numpy as np
 
-    from monitor.daemon.ordering import find_stretches, note_progress, rows_of
+    from monitor.daemon import time_order
     from monitor.decode.formats.json import JsonDecoder
     from monitor.decode.records import Packed
     from monitor.decode.timestamps import times
@@ -100,10 +99,7 @@ def _reading() -> None:
     numbers(column)
     coded(column)
     times(["2000-01-01"], 0)
-    partitions = np.empty(0, np.int32)
-    none = np.empty(0, np.int64)
-    note_progress(partitions, none, none, np.empty(0), 0.0)
-    rows_of(find_stretches(partitions, none, none, none, 0, 0)[0].copy(), none)
+    time_order.warm_up()
 
 
 def _join() -> None:
