@@ -165,11 +165,14 @@ groups:
           description: The model looks broken from the start, and decay cannot page until it has a baseline.
           runbook_url: docs/runbook.md#scorewatchbaselinerefused
 
+      # The causes that are left out have rules of their own.
       - alert: ScorewatchSetupProblem
         expr: |
           max without (instance, pod) (
-            scorewatch_monitor_problem
-            or last_over_time(scorewatch_monitor_problem[3m]) and on (job, namespace, instance) up
+            scorewatch_monitor_problem{cause!~"baseline_refused|labels_in_doubt|backfill"}
+            or last_over_time(
+              scorewatch_monitor_problem{cause!~"baseline_refused|labels_in_doubt|backfill"}[3m]
+            ) and on (job, namespace, instance) up
           ) == 1
         for: 10m
         keep_firing_for: 5m
@@ -178,6 +181,17 @@ groups:
           summary: "{{ $labels.monitor }}: likely mistake in the setup ({{ $labels.cause }})"
           description: The status page and the log say what was seen and which setting to check.
           runbook_url: docs/runbook.md#scorewatchsetupproblem
+
+      - alert: ScorewatchEventsSetAside
+        expr: |
+          max without (instance, pod) (
+            last_over_time(scorewatch_monitor_problem{cause=~"labels_in_doubt|backfill"}[15m])
+          ) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }}: some events are kept out of alerts ({{ $labels.cause }})"
+          description: The status page and the log say which period, and why.
+          runbook_url: docs/runbook.md#scorewatcheventssetaside
 
       # A tombstone is a deletion, not a fault.
       - alert: ScorewatchManyRejected

@@ -43,6 +43,9 @@ def add_join(out: Families, labels: LabelReport, own: LabelSet) -> None:
         out.counter("labels_rejected", help, {**own, "reason": reason}, count)
     out.gauge("pending_predictions", "Predictions that have not matured.", own, labels.pending)
     out.gauge("pending_labels", "LabelSet that have met no prediction.", own, labels.waiting_labels)
+    if labels.doubts:
+        help = "End of the latest period whose labels are in doubt."
+        out.gauge("labels_doubted_timestamp_seconds", help, own, labels.doubts[-1].end / SECOND)
     help = "Share of lately matured predictions that had a label."
     out.gauge("label_coverage_ratio", help, own, labels.coverage)
     for name, help, time in [

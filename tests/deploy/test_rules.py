@@ -184,6 +184,11 @@ CASES = {
         {f'monitor_problem{{{M},cause="inverted"}}': "1x19 0 1x8 0x50"},
         {f'{M},cause="inverted"': range(10, 35)},
     ),
+    "labels in doubt are no mistake in the setup": Case(
+        "EventsSetAside",
+        {f'monitor_problem{{{M},cause="labels_in_doubt"}}': "0x9 1x19 0x50"},
+        {f'{M},cause="labels_in_doubt"': range(10, 30)},
+    ),
     "many rejected": Case(
         "ManyRejected",
         {

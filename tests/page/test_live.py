@@ -12,6 +12,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from sklearn.metrics import precision_score, recall_score
 
+from monitor.core.report import DoubtedPeriod
 from monitor.events import HOUR, Events, LabelEvents
 from monitor.export.page.figures import CHARTED
 from monitor.export.status import TopicStatus
@@ -35,7 +36,7 @@ def publish(browser, server, status):
 
 def test_it_opens_on_the_unwell_model_and_says_since_when_and_why(browser, fraud):
     churn = Model(name="churn").run(15)
-    alert = next(a for a in fraud.alerts.values() if a.key == (False, "roc_auc", (), None))
+    alert = next(a for a in fraud.alerts.values() if a.key == (False, "roc_auc", ()))
     rejected = {"bad_score": 1234}
     with serving(status_of(churn.status(), fraud.status(rejected=rejected))) as server:
         browser.open(server.url)
@@ -259,6 +260,16 @@ def test_delayed_labels_are_named_provisional_and_estimated(browser, tmp_path):
             assert "Coverage of matured predictions\t100.0%" in browser.text()
             ends = browser.chart("history")["ROC AUC"]["x"][-1]
             assert ends == pytest.approx(model.monitor.report().labels.matured_until / 1000, abs=1)
+
+            report = model.monitor.report()
+            end = report.labels.matured_until
+            doubt = DoubtedPeriod(end - HOUR // 10, end, True, True, f"Lost {MARKUP[1]}.")
+            labels = dataclasses.replace(report.labels, doubts=[doubt])
+            problems = {"labels_in_doubt": doubt.explanation}
+            publish(browser, server, status_of(model.status(problems, labels=labels)))
+            browser.sees(f"Labels in doubt\n\n{doubt.explanation}", "#notices")
+            browser.sees(f"Periods in doubt\n\n{doubt.explanation}", "#details")
+            assert browser.chart("history")["Labels in doubt"]["x0"] == [doubt.start / 1000]
             assert browser.errors() == []
 
 

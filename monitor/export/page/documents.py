@@ -209,6 +209,10 @@ def _labels(labels: LabelReport) -> Document:
         "suggested_mature_after": seconds(labels.suggested_mature_after),
         "matured_until": seconds(labels.matured_until or None),
         "judging_starts": seconds(labels.judging_starts),
+        "doubts": [
+            {"start": seconds(d.start), "end": seconds(d.end), "explanation": d.explanation}
+            for d in labels.doubts
+        ],
         "counters": dict(labels.counters),
         "rejected": dict(labels.rejected),
     }

@@ -55,7 +55,12 @@ function showHistory(view) {
   const alerts = series.alerts.filter((alert) => alert.metric === metric);
   const pages = alerts.filter((alert) => alert.pages);
   const warnings = alerts.filter((alert) => !alert.pages);
-  const strips = (some) => alertStrips(some, start, now);
+  const strips = (some) =>
+    timeStrips(
+      some.map((alert) => ({ start: alert.fired_at, end: alert.resolved_at ?? now })),
+      start,
+    );
+  const doubts = (history === series.history.labelled && monitor.labels?.doubts) || [];
   const layers = [
     layer("Alert firing", "vstrip", "bad", strips(pages), shaded(0.12)),
     layer(
@@ -65,6 +70,7 @@ function showHistory(view) {
       strips(warnings),
       shaded(0.14),
     ),
+    layer("Labels in doubt", "vstrip", "muted", timeStrips(doubts, start), shaded(0.18)),
     layer("95% interval", "patches", "accent", band(x, lows, highs), shaded(0.18)),
     layer("Baseline", "hspan", "muted", { y: baseline }, DASHED),
     layer("Expected", "line", "positive", { x: x.slice(0, expected.length), y: expected }, DASHED),
@@ -83,12 +89,12 @@ function thresholdChangeNote({ from, to, time }) {
   return note(`The threshold went from ${from} to ${to} at ${dateTime(time)}.`);
 }
 
-// The spans of time, from `start` on, in which these alerts fired.
-function alertStrips(alerts, start, now) {
-  const shown = alerts.filter((alert) => (alert.resolved_at ?? now) >= start);
+// The parts of these periods that lie after `from`.
+function timeStrips(periods, from) {
+  const shown = periods.filter(({ end }) => end >= from);
   return {
-    x0: shown.map((alert) => milliseconds(Math.max(alert.fired_at, start))),
-    x1: shown.map((alert) => milliseconds(alert.resolved_at ?? now)),
+    x0: shown.map(({ start }) => milliseconds(Math.max(start, from))),
+    x1: shown.map(({ end }) => milliseconds(end)),
   };
 }
 

@@ -91,7 +91,12 @@ function labelsCard(labels) {
       count(n),
     ]),
   ];
-  return card("Delayed labels", table(null, rows));
+  const doubts = labels.doubts.map(({ explanation }) => note(explanation)).reverse();
+  return card(
+    "Delayed labels",
+    table(null, rows),
+    doubts.length > 0 && el("div.long", note(el("strong", "Periods in doubt")), doubts),
+  );
 }
 
 function inputCard({ status, monitor }) {

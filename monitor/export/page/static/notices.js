@@ -15,6 +15,10 @@ const CAUSES = {
   retired_version: "which no longer serves",
 };
 
+// Problems that are events in the data, and no mistake in the setup.
+const DATA_PROBLEMS = { labels_in_doubt: "Labels in doubt", backfill: "Backfill" };
+const problemTitle = (cause) => DATA_PROBLEMS[cause] ?? "Check the setup";
+
 const RAISE_SHOWN = 7 * 86400; // seconds for which a raised baseline has a notice
 
 const STATES = {
@@ -156,9 +160,9 @@ function warnings({ status, monitor }) {
     found.length > 0 &&
     notice("warn", title, ...found.slice(0, SHOWN_SEGMENTS).map((s) => el("span", line(s))));
   return [
-    Object.values(monitor.problems).map((text) =>
-      notice("warn", "Check the setup", sentence(text)),
-    ),
+    Object.entries(monitor.problems)
+      .filter(([cause]) => cause !== "baseline_refused") // that one has a notice of its own
+      .map(([cause, text]) => notice("warn", problemTitle(cause), sentence(text))),
     list("Estimated from scores alone, the model looks worse", monitor.estimate_warnings),
     list("The new baseline is worse than the one it replaced", monitor.worse_than_previous),
     list("New segments are worse than the overall baseline", monitor.worse_than_overall),

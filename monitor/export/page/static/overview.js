@@ -6,8 +6,9 @@ const LEVELS = ["bad", "warn", "wait", "good"];
 function health(monitor) {
   if (monitor.alert_count) return ["bad", plural(monitor.alert_count, "alert")];
   if (monitor.silences.length) return ["bad", sentence(spaced(monitor.silences[0])).slice(0, -1)];
-  if (Object.keys(monitor.problems).length) return ["warn", "Check setup"];
   if (monitor.baseline.refused) return ["warn", "Not armed"];
+  const [problem] = Object.keys(monitor.problems);
+  if (problem) return ["warn", DATA_PROBLEMS[problem] ?? "Check setup"];
   const causes = monitor.alerts.map((alert) => alert.cause);
   if (causes.includes("prevalence") || causes.includes("mix")) return ["warn", "Traffic changed"];
   if (causes.includes("scores")) return ["warn", "Drift"];
