@@ -26,8 +26,7 @@ class AddLabels(Call, frozen=True):
 
     def apply(self, monitor: "JoinedMonitor") -> Changes:
         labels = LabelEvents(self.id, self.label, self.time)
-        monitor.add_labels(labels, self.rejected, self.partition)
-        return []
+        return monitor.add_labels(labels, self.rejected, self.partition)
 
 
 class WaitForLabels(Call, frozen=True):
@@ -35,6 +34,12 @@ class WaitForLabels(Call, frozen=True):
 
     def apply(self, monitor: "JoinedMonitor") -> Changes:
         monitor.wait_for_labels(self.duration)
+        return []
+
+
+class NoteRestart(Call, frozen=True):
+    def apply(self, monitor: "JoinedMonitor") -> Changes:
+        monitor.note_restart()
         return []
 
 
@@ -49,5 +54,6 @@ class Advance(Call, frozen=True):
 JOIN_CALLS: dict[str, type[Call]] = {
     "add_labels": AddLabels,
     "wait_for_labels": WaitForLabels,
+    "note_restart": NoteRestart,
     "advance": Advance,
 }

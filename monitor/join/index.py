@@ -1,4 +1,7 @@
-"""The join's index: every live prediction and label, by id. It is rebuilt on each start."""
+"""`IdIndex`: every live prediction and label of a join, by id. It is rebuilt on each start.
+
+Ids are mixed with a random salt, so their places differ between runs. No result depends on that.
+"""
 
 import mmap
 import secrets
@@ -7,26 +10,28 @@ from contextlib import suppress
 import numpy as np
 
 from monitor.decode.ids import MIX_1, MIX_2, Ids
-from monitor.events import Ints, Labels
+from monitor.events import Bools, Ints, Labels
 from monitor.join import table
-from monitor.join.table import SLOT_BYTES, Rules
+from monitor.join.table import SLOT_BYTES, DelayLimits
 
 # Memory matters more than probe length: a slot is 24 bytes, so an id takes 26 to 28.
-MAX_LOAD, NEW_LOAD, MIN_LOAD = 0.93, 0.87, 0.3
+MAX_LOAD = 0.93
+NEW_LOAD = 0.87
+MIN_LOAD = 0.3
 MIN_CAPACITY = 1 << 16
 PIECE = 1 << 18  # slots; a whole number of huge pages
 MARGIN = 64  # empty slots at the end, which stop every scan
 
 
-class Index:
+class IdIndex:
     """Keeps the table large enough, and hands it to the loops in `table`."""
 
     _table: Ints
     _memory: mmap.mmap
     _capacity: int
 
-    def __init__(self, rules: Rules, expected: int) -> None:
-        self.rules = rules
+    def __init__(self, limits: DelayLimits, expected: int) -> None:
+        self._limits = limits
         self.counts = np.zeros(table.COUNTS, np.int64)
         self._salt = np.uint64(secrets.randbits(64))  # so that no choice of ids can crowd a place
         self._allocate(expected)
@@ -36,42 +41,48 @@ class Index:
     ) -> Labels:
         self._reserve(len(ids))
         flags = table.HAS_PREDICTION | table.RELEASED * released
-        return table.add_predictions(*self._with(ids, times), tags.astype(np.int64), flags, screen)
+        return table.add_predictions(
+            *self._arguments(ids, times), tags.astype(np.int64), flags, screen
+        )
 
-    def add_labels(self, ids: Ids, times: Ints, values: Labels) -> tuple[Labels, Ints, Ints]:
+    def add_labels(self, ids: Ids, times: Ints, values: Labels) -> tuple[Labels, Bools, Ints, Ints]:
         self._reserve(len(ids))
-        return table.add_labels(*self._with(ids, times), values)
+        return table.add_labels(*self._arguments(ids, times), values)
 
     def resolve(
-        self, ids: Ids, times: Ints, tags: Ints, *, release: bool, lenient: int
+        self, ids: Ids, times: Ints, tags: Ints, *, release: bool, waived_until: int
     ) -> tuple[Labels, Ints]:
-        """No label up to the time `lenient` is too late, unless that is 0."""
-        until = lenient or -table.FOREVER
-        return table.resolve(*self._with(ids, times), tags.astype(np.int64), release, until)
-
-    def last_predictions(self, ids: Ids, times: Ints) -> Ints:
-        """The time of each label's last prediction, or -FOREVER."""
-        return self.expire_labels(ids, times, -table.FOREVER)[1]  # nothing is that old
+        """No label up to the time `waived_until` is too late, unless that is 0."""
+        until = waived_until or -table.FOREVER
+        return table.resolve(*self._arguments(ids, times), tags.astype(np.int64), release, until)
 
     def expire_predictions(self, ids: Ids, times: Ints, tags: Ints, cutoff: int) -> Ints:
-        return table.expire_predictions(*self._with(ids, times), tags.astype(np.int64), cutoff)
+        return table.expire_predictions(*self._arguments(ids, times), tags.astype(np.int64), cutoff)
 
     def expire_labels(self, ids: Ids, times: Ints, cutoff: int) -> tuple[Labels, Ints]:
-        return table.expire_labels(*self._with(ids, times), cutoff)
+        return table.expire_labels(*self._arguments(ids, times), cutoff)
+
+    def count_refused(self, rows: int) -> None:
+        self.counts[table.REFUSED] += rows
+
+    def restore_counts(self, by_place: dict[int, int], delays: list[int]) -> None:
+        """Replace what rebuilding the index has counted with the counts of all time."""
+        self.counts[list(by_place)] = list(by_place.values())
+        self.counts[table.DELAYS :] = delays
 
     def shrink(self) -> None:
         used = int(self.counts[table.SLOTS])
         if self._capacity > MIN_CAPACITY and used < MIN_LOAD * self._capacity:
             self._resize(used)
 
-    def _with(self, ids: Ids, times: Ints) -> tuple[Ints, int, Rules, Ints, Ints, Ints]:
+    def _arguments(self, ids: Ids, times: Ints) -> tuple[Ints, int, DelayLimits, Ints, Ints, Ints]:
         """The arguments that all the loops start with."""
         keys = (ids ^ self._salt) * MIX_1
         keys ^= keys >> np.uint64(32)
         keys *= MIX_2
         times = np.minimum(np.maximum(times, -table.MAX_TIME), table.MAX_TIME)
         signed = keys.view(np.int64) & ~table.FLAGS
-        return self._table, self._capacity, self.rules, self.counts, signed, times
+        return self._table, self._capacity, self._limits, self.counts, signed, times
 
     def _reserve(self, rows: int) -> None:
         used = int(self.counts[table.SLOTS]) + rows
@@ -81,7 +92,9 @@ class Index:
 
     def _resize(self, used: int) -> None:
         """Pieces of the old table are given back as they are copied, so memory never doubles."""
-        old, old_memory, old_capacity = self._table, self._memory, self._capacity
+        old = self._table
+        old_memory = self._memory
+        old_capacity = self._capacity
         self._allocate(used)
         free = 0
         for start in range(0, len(old), PIECE):

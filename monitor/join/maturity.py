@@ -1,200 +1,300 @@
-"""`Maturity`: how far both topics have come, and so which predictions may be judged."""
+"""`Maturity`: how far both topics have come, and so which predictions may be judged.
+
+A prediction at time p is judged once `progress` has reached p + `mature_after`. Progress is the
+lower of the two topics' watermarks, and never goes back. It stops short of predictions that a gap
+in the label feed may have touched, until `monitor.join.gaps` has checked them.
+"""
 
 from collections.abc import Iterator
 
-import msgspec
 import numpy as np
-from msgspec import Struct, field
 
-from monitor.events import HOUR, UNLABELLED, Events, Ints, Snapshot, stable_order
-from monitor.join.engine import Join
-from monitor.join.pace import Pace
-from monitor.join.partitions import Partitions
-from monitor.join.stalls import Stall
+from monitor.events import DAY, HOUR, UNLABELLED, Events, Ints, stable_order
+from monitor.join.doubts import Doubts, SavedDoubts
+from monitor.join.engine import Join, LabelMatches
+from monitor.join.gaps import CheckContext, Gaps, SavedGaps
+from monitor.join.partitions import LabelPartitions, SavedPartitions
+from monitor.join.pauses import LabelPauses, Pause, SavedPauses
+from monitor.join.stats import LabelDelays
 from monitor.join.table import FOREVER
-from monitor.join.watermark import Front
+from monitor.join.watermark import SavedWatermark, Watermark
+from monitor.saved import Saved
 from monitor.settings import MonitorSettings
-
-LONGEST_PATIENCE = HOUR // 2  # a silence within this and half of `mature_after` is no stall
-NEGLIGIBLE_STALL = 0.02  # of the time over which a prediction's label may come
-LATE_START = 1000  # predictions due before any label came, that show labels to have begun late
-
-Period = tuple[int, int]  # both ends included
+from monitor.windows.clock import QUORUM
 
 
-class _State(Struct):
-    predictions: Front = field(default_factory=Front)
-    labels: Front = field(default_factory=Front)
-    pace: Pace = field(default_factory=Pace)
-    partitions: Partitions = field(default_factory=Partitions)
-    first: int = 0  # the time of the first prediction
-    progress: int = 0
-    stalls: list[Stall] = []  # by their start; progress stops at each until it is settled
-    waived_until: int = 0  # after a stall, no label up to this time is too late
-    lost: list[Period] = []  # whose predictions are not judged, as their labels were lost
+class SavedMaturity(Saved, frozen=True):
+    progress: int
+    progress_by_day: tuple[int, int]
+    predicted_at_last_label: int
+    restarted_at: int
+    has_checked_start: bool
+    predictions: SavedWatermark
+    labels: SavedWatermark
+    pauses: SavedPauses
+    partitions: SavedPartitions
+    gaps: SavedGaps
+    doubts: SavedDoubts
 
 
 class Maturity:
-    def __init__(
-        self, settings: MonitorSettings, join: Join, saved: Snapshot | None = None
-    ) -> None:
-        self._join, self.after = join, join.mature_after
+    def __init__(self, settings: MonitorSettings, join: Join) -> None:
+        self._join = join
+        self._mature_after = join.mature_after
         self._alert_after = settings.alerts.no_data_after
-        self._patience = min(self.after // 2, LONGEST_PATIENCE)
-        self.state = msgspec.convert(saved or {}, _State, str_keys=True)
-        self.newly_lost: list[Period] = []  # for the owner to tell and clear
+        self.progress = 0
+        self._progress_by_day = (0, 0)  # when the last day of real time began, and this one
+        self._predicted_at_last_label = 0  # the predictions' clock when a label last came
+        self._restarted_at = 0  # the labels' clock at a restart, until the topic is caught up
+        self._has_checked_start = False
+        self._predictions = Watermark(far=join.mature_after)
+        self._labels = Watermark(far=join.mature_after)
+        self._pauses = LabelPauses(join.mature_after)
+        self._partitions = LabelPartitions()
+        self.doubts = Doubts()
+        self._gaps = Gaps(join, self.doubts)
 
-    def snapshot(self) -> Snapshot:
-        saved: Snapshot = msgspec.to_builtins(self.state, str_keys=True)
-        return saved
+    @property
+    def first(self) -> int:
+        """The time of the first prediction, strays aside; 0 before it."""
+        return self._predictions.clock.start
 
-    def note_predictions(self, time: Ints) -> None:
-        self.state.predictions.note(time, self.after)
-        self.state.first = self.state.first or int(time.min())
+    @property
+    def judged_until(self) -> int:
+        return max(0, self.progress - self._mature_after)
 
-    def note_labels(self, time: Ints, predicted_at: Ints, partition: Ints | None) -> None:
-        """`predicted_at` is the time of each one's prediction, or its own if it has met none."""
-        state = self.state
-        order = stable_order(time) if (time[1:] < time[:-1]).any() else slice(None)
-        stalls = state.pace.note(time[order], state.predictions.clock, self._patience)
-        if partition is not None:
-            ended = state.partitions.note(partition[order].astype(np.int64), time[order])
-            stalls += [stall for stall in ended if stall.end - stall.start > self._patience]
-        if stalls:
-            state.stalls = sorted(state.stalls + stalls, key=lambda stall: stall.start)
-        # Labels that are uploaded in bulk show how far they are only by their predictions.
-        is_upload = self._join.is_untimed and np.mean(predicted_at + self.after < time) > 0.5
-        state.labels.note(predicted_at if is_upload else time, self.after)
-        state.labels.clock = state.pace.clock
+    @property
+    def labels(self) -> int:
+        return self._pauses.labels
 
-    def pass_time(self, duration: int) -> None:
-        for part in self.state.predictions, self.state.labels, self.state.pace:
+    @property
+    def delays(self) -> LabelDelays:
+        return self._join.delays(observed=self.progress - self.first)
+
+    def add_predictions(self, time: Ints) -> None:
+        self._predictions.add(time)
+
+    def add_labels(self, time: Ints, matches: LabelMatches, partition: Ints | None) -> int | None:
+        """Returns the time from which judged predictions must be taken out again, if any must."""
+        is_overdue = time > matches.predicted_at + self._mature_after
+        # Labels that are uploaded with no times show how far they are only by their predictions.
+        is_upload = self._join.is_untimed and bool(np.mean(is_overdue) > 0.5)
+        if self._labels.add(time, matches.predicted_at if is_upload else time):
+            self._forget_label_times()
+        self._find_gaps(time, partition)
+        self._predicted_at_last_label = self._predictions.clock.reading
+
+        is_late = matches.is_news & (matches.predicted_at <= self.judged_until)
+        if not (is_upload and len(time) >= QUORUM):
+            is_late &= ~is_overdue  # it would not have counted anyway
+        return self._weigh_late_labels(matches.predicted_at[is_late]) if is_late.any() else None
+
+    def note_restart(self) -> None:
+        if self._gaps.knows_usual:
+            self._restarted_at = self._restarted_at or self._labels.clock.reading
+
+    def wait_for_predictions(self, duration: int) -> None:
+        self._predictions.clock.wait(duration)
+
+    def wait_for_labels(self, duration: int) -> None:
+        day = self.doubts.real_time // DAY
+        self._labels.clock.wait(duration)
+        for part in self._predictions, self._labels, self._pauses, self.doubts:
             part.pass_time(duration)
+        if self.doubts.real_time // DAY > day:
+            self._progress_by_day = (self._progress_by_day[1], self.progress)
 
     def advance(self, idle: int, in_order: bool, unread_from: int, now: int) -> Iterator[Events]:
         """Yields what has matured. See `JoinedMonitor.advance`."""
-        state = self.state
-        if not state.predictions.clock:
+        clock = self._predictions.clock
+        if not clock.reading:
             return
-        is_settled = in_order or state.predictions.is_at_rest
-        predicted = state.predictions.clock + idle if is_settled else state.predictions.reached
-        labelled = min(self._labelled(in_order, unread_from), unread_from - 1)
-        # Predictions that have ended are all there to be counted, whatever their clock says.
-        counted = FOREVER if idle and is_settled else predicted
-        limit = min(predicted, labelled, self._silent_from(min(counted, labelled)))
-        limit = self._check_start(limit, counted)
-        while state.stalls and state.stalls[0].start < limit:
-            yield from self._move_to(state.stalls[0].start)
-            if not self._settle(state.stalls[0], labelled, counted, now):
-                limit = state.stalls[0].start
-                break
-            del state.stalls[0]
+        both_rest = (
+            now > 0 if in_order else self._predictions.is_at_rest and self._labels.is_at_rest
+        )
+        if both_rest and unread_from >= FOREVER:
+            self._accept_common_jump()
+        is_at_rest = in_order or self._predictions.is_at_rest
+        predicted = clock.reading + idle if is_at_rest else self._predictions.reached
+        labelled = min(self._labelled_until(in_order, unread_from), unread_from - 1)
+        limit = min(predicted, labelled)
+        if limit < self.first and not clock.is_settled:
+            return  # the only predictions so far may be strays
+        if limit >= self.first + self._mature_after:
+            known = CheckContext(
+                first=self.first,
+                # Predictions that have ended can all be counted, whatever their clock says.
+                until=labelled if idle and is_at_rest else limit,
+                delays=self._join.delays(observed=limit - self.first),
+                waited_until=now if labelled >= self._labels.clock.reading else 0,
+            )
+            self._add_gap_at_start(known.delays)
+            self._add_gap_since_restart(labelled, known.delays, unread_from >= FOREVER)
+            silent_after = self._gaps.watch_partitions(self._partitions, known)
+            limit = min(limit, silent_after + self._mature_after)
+            while (checked := self._gaps.next_check(known.delays) + self._mature_after) < limit:
+                yield from self._move_to(checked)
+                if not self._gaps.check(known):
+                    return
         yield from self._move_to(limit)
 
     def is_stalled(self, idle: int) -> bool:
-        """Whether predictions have gone on for too long without labels, or too far ahead."""
-        state, pace = self.state, self.state.pace
-        newest, last = state.predictions.clock, pace.predicted_at_last or state.first
-        limit = self._alert_after or pace.longest_silence(self.after)
-        is_silent = newest > last and newest + idle - max(pace.clock, last) >= limit
-        lag = state.predictions.reached - pace.clock if pace.labels else 0
-        is_behind = lag >= (self._alert_after or max(limit, self.after))
+        """Whether predictions have gone on for too long without labels, or are too far ahead."""
+        predicted = self._predictions.clock.reading
+        labelled = self._labels.clock.latest
+        last = self._predicted_at_last_label or self.first
+        limit = self._alert_after or self._pauses.alert_after
+        is_silent = predicted > last and predicted + idle - max(labelled, last) >= limit
+        lag = self._predictions.reached - labelled if self.labels else 0
+        is_behind = lag >= (self._alert_after or max(limit, self._mature_after))
         return is_silent or is_behind or bool(self.stalled_partitions())
 
     def stalled_partitions(self) -> list[int]:
-        limit = self._alert_after or HOUR
-        silent = self.state.partitions.silent(self.state.pace.clock)
-        return sorted(n for n, stall in silent.items() if stall.end - stall.start >= limit)
+        now = self._labels.clock.reading
+        after = self._alert_after or HOUR
+        return self._gaps.stalled_partitions(now, after, self.delays.usual)
 
-    def _labelled(self, in_order: bool, unread_from: int) -> int:
+    def snapshot(self) -> SavedMaturity:
+        return SavedMaturity(
+            progress=self.progress,
+            progress_by_day=self._progress_by_day,
+            predicted_at_last_label=self._predicted_at_last_label,
+            restarted_at=self._restarted_at,
+            has_checked_start=self._has_checked_start,
+            predictions=self._predictions.snapshot(),
+            labels=self._labels.snapshot(),
+            pauses=self._pauses.snapshot(),
+            partitions=self._partitions.snapshot(),
+            gaps=self._gaps.snapshot(),
+            doubts=self.doubts.snapshot(),
+        )
+
+    def restore(self, saved: SavedMaturity) -> None:
+        self.progress = saved.progress
+        self._progress_by_day = saved.progress_by_day
+        self._predicted_at_last_label = saved.predicted_at_last_label
+        self._restarted_at = saved.restarted_at
+        self._has_checked_start = saved.has_checked_start
+        self._predictions.restore(saved.predictions)
+        self._labels.restore(saved.labels)
+        self._pauses.restore(saved.pauses)
+        self._partitions.restore(saved.partitions)
+        self._gaps.restore(saved.gaps)
+        self.doubts.restore(saved.doubts)
+
+    def _labelled_until(self, in_order: bool, unread_from: int) -> int:
         """The time up to which the label topic has delivered."""
-        pace, newest = self.state.pace, self.state.predictions.clock
-        labelled = pace.clock if in_order else self.state.labels.reached
-        if pace.hold:
-            labelled = min(labelled, pace.hold.start)
-        elif not self._join.is_silence_negative and newest <= labelled == pace.clock:
-            labelled += pace.quiet  # both topics have ended, and no silence becomes a negative
-        if self._join.is_untimed and pace.clock - newest > self.after:
-            # The labels' times say nothing about predictions this old, but their ids do.
-            by_ids = self._join.labelled_until + self.after
+        reading = self._labels.clock.reading
+        labelled = reading if in_order else self._labels.reached
+        have_ended = self._predictions.clock.reading <= labelled == reading
+        if have_ended and not self._join.is_missing_negative:
+            labelled += self._pauses.quiet  # the silence makes no negatives, so it does no harm
+        if self._are_labels_uploaded():
+            by_ids = self._join.labelled_until + self._mature_after
             labelled = min(labelled, by_ids) if unread_from >= FOREVER else 0
         return labelled
 
-    def _silent_from(self, known: int) -> int:
-        """When the first partition stopped whose labels are absent up to the time `known`."""
-        partitions, starts = self.state.partitions, [FOREVER]
-        for number, stall in partitions.silent(known).items():
-            if stall.end - stall.start > self._patience:
-                tally = stall.tally(self._join, stall.end)
-                if tally.is_trifle or tally.has_come:  # by way of other partitions
-                    partitions.forget(number)
-                    continue
-            starts.append(stall.start)
-        return min(starts)
+    def _are_labels_uploaded(self) -> bool:
+        """Then their times say nothing about predictions this old, but their ids do."""
+        lead = self._labels.clock.reading - self._predictions.clock.reading
+        return self._join.is_untimed and lead > self._mature_after
 
-    def _check_start(self, limit: int, counted: int) -> int:
-        """Predictions from before the label feed began, or than it keeps, are no negatives.
+    def _accept_common_jump(self) -> None:
+        """A jump on too few records is real if the other topic skips the same time.
 
-        Returns `limit`, or 0 while too few predictions have been read to tell.
+        A topic that has had hardly any records has no better evidence to wait for.
         """
-        state = self.state
-        has_begun = state.progress >= state.first + self.after
-        if not self._join.is_silence_negative or has_begun or limit < state.first + self.after:
-            return limit
-        begins = min(state.pace.first, self._join.labelled_from + self.after)
-        is_upload = self._join.is_untimed and begins < state.pace.first
-        if is_upload or begins - self.after - state.first <= self._patience:
-            return limit
-        if self._join.totals(begins - self.after - 1)[0] >= LATE_START:
-            if not state.lost:
-                self._lose(state.first, begins)
-        elif counted < begins - self.after:
-            return 0
-        return limit
+        predictions = self._predictions.clock
+        labels = self._labels.clock
+        margin = self._mature_after
+        is_common = abs(predictions.latest - labels.latest) <= margin
+        for clock in predictions, labels:
+            if clock.latest == clock.reading:
+                continue
+            skipped = (clock.reading + margin, clock.latest - margin)
+            if clock.is_settled and not (is_common and self._join.rows_in(*skipped) < QUORUM):
+                continue
+            has_restarted = clock.accept_latest()
+            if clock is labels and has_restarted:
+                self._forget_label_times()
+            elif clock is labels:
+                self._add_pauses(self._pauses.jump_to(clock.reading))
 
-    def _settle(self, stall: Stall, labelled: int, counted: int, now: int) -> bool:
-        """Decide what the first stall means, if both topics have come far enough for that."""
-        state, join, known = self.state, self._join, min(labelled, counted)
+    def _forget_label_times(self) -> None:
+        self._pauses.forget_times()
+        self._gaps.clear()
+        self._has_checked_start = self.judged_until >= self.first > 0
 
-        def is_known(time: int) -> bool:
-            """If no further label comes, real time ends the wait."""
-            return known >= (min(time, state.pace.clock) if now >= stall.until else time)
+    def _find_gaps(self, time: Ints, partition: Ints | None) -> None:
+        time = time.clip(self._labels.clock.start, self._labels.clock.reading)
+        order = stable_order(time) if (time[1:] < time[:-1]).any() else slice(None)
+        time = time[order]
+        self._add_pauses(self._pauses.add(time))
+        if partition is not None:
+            for start, end in self._partitions.add(partition[order], time):
+                self._gaps.add(start, end, "partition")
 
-        if not is_known(stall.end):
-            if stall.tally(join, known).has_come:  # a backfill in order, or one stray time
-                stall.start = known
-            return False
-        missed = stall.tally(join, min(stall.end - 1, state.pace.clock))
-        if missed.is_trifle:
-            return True
-        while is_known(stall.until) and stall.wait_for_backfill(join):
-            pass
-        if not is_known(stall.until):
-            return False
-        if missed.is_mostly_absent:  # so labels carry the time when they were sent
-            state.waived_until = max(state.waived_until, stall.until)
-        reach = min(join.stats().suggested_mature_after or self.after, self.after)
-        # Also with `missing: ignore`: the labels that a gap spares are the fast or the slow ones.
-        if stall.end - stall.start > NEGLIGIBLE_STALL * reach:
-            # Labels that the next silence missed are not this one's loss.
-            later = (other.start for other in state.stalls if other.start >= stall.end)
-            if stall.has_lost(join, min(stall.until, state.pace.clock, next(later, FOREVER))):
-                self._lose(stall.start - reach + 1, stall.end)
-        return True
+    def _add_pauses(self, pauses: list[Pause]) -> None:
+        for pause in pauses:
+            self._gaps.add(pause.start, pause.end, None if pause.is_habit else "pause")
 
-    def _lose(self, start: int, end: int) -> None:
-        self.state.lost.append((start, end))
-        self.newly_lost.append((start, end))
+    def _add_gap_at_start(self, delays: LabelDelays) -> None:
+        """The label job may have started after the predictions, or its topic may keep less."""
+        if self._has_checked_start:
+            return
+        self._has_checked_start = True
+        begins = min(self._labels.clock.start, self._join.labelled_from + delays.usual)
+        if self._join.is_missing_negative and begins > self.first + delays.usual:
+            self._gaps.add(self.first, begins, "start")
+
+    def _add_gap_since_restart(self, labelled: int, delays: LabelDelays, is_read: bool) -> None:
+        """Nobody saw whether labels came on time. A long backlog makes several gaps in a row."""
+        if not 0 < self._restarted_at < min(labelled, self._labels.clock.reading):
+            return
+        end = self._labels.clock.reading
+        length = end - self._restarted_at
+        matters = length > self._pauses.usual_silence and delays.reach(length) > 0
+        if matters:
+            self._gaps.add_unwatched(self._restarted_at, end, delays)
+        if matters or is_read:
+            self._restarted_at = 0 if is_read else end
+
+    def _weigh_late_labels(self, predicted_at: Ints) -> int | None:
+        # Repeats of labels that have expired look new. So labels older than `wait` are trusted to
+        # be new only for what was judged in the last day or two of real time.
+        judged_lately = self._progress_by_day[0] - self._mature_after
+        horizon = max(self.first, min(self.progress - self._join.wait, judged_lately))
+        delay = self.delays.usual
+        rate = self.labels / max(max(self._labels.reached, self.progress) - self.first, 1)
+        late = predicted_at[predicted_at >= horizon]
+        oldest = self.doubts.add_late_labels(late, self.judged_until, rate, delay)
+        if oldest is None:
+            return None
+        since = max(self.first, oldest - delay)
+        self.doubts.add(since, self.judged_until, "late")
+        return since
 
     def _move_to(self, progress: int) -> Iterator[Events]:
-        state = self.state
-        state.progress = max(state.progress, progress)
-        if not state.progress:
+        expired_until = self.progress - self._join.wait
+        self.progress = max(self.progress, progress)
+        if not self.progress:
             return
-        for events in self._join.advance(state.progress, state.waived_until):
-            for start, end in state.lost:
-                events.label[(start <= events.time) & (events.time <= end)] = UNLABELLED
+        before = self._join.matured
+        is_any_in_doubt = False
+        # More of an upload may follow, and would be taken for orphans once its ids are forgotten.
+        keep_ids = self._are_labels_uploaded() and self._predictions.is_at_rest
+        for events in self._join.advance(self.progress, self._gaps.waived_until, keep_ids):
+            is_any_in_doubt |= self.doubts.remove_labels(events)
+            if self._join.is_missing_negative and events.time[0] < expired_until:
+                is_any_in_doubt |= self._leave_out_expired(events, expired_until)
             yield events
-        state.lost = [period for period in state.lost if period[1] + self.after > state.progress]
-        if state.progress >= state.waived_until:
-            state.waived_until = 0
+        if not is_any_in_doubt:
+            self._gaps.learn_usual(self._join.matured - before)
+
+    def _leave_out_expired(self, events: Events, expired_until: int) -> bool:
+        """Leave out predictions whose labels would have expired. Returns whether they are many."""
+        expired = int(np.searchsorted(events.time, expired_until))
+        events.label[:expired] = UNLABELLED
+        if expired >= QUORUM:
+            self.doubts.add(int(events.time[0]), int(events.time[expired - 1]), "expired")
+        return expired >= QUORUM

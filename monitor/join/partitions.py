@@ -1,84 +1,83 @@
-"""`Partitions`: which partitions of the label topic have gone silent while others go on.
+"""`LabelPartitions`: which partitions of the label topic are silent while others go on.
 
-A silence is measured in the other partitions' labels, so that a lull of the whole feed is none.
+A partition's wait is counted in the other partitions' labels, so a lull of the whole topic makes
+no partition silent. It is silent once it has waited 4 times as long as it ever did. One silence
+does not raise that record, so that it cannot hide the next; the shorter of two in a row does.
 """
 
 import numpy as np
-from msgspec import Struct
 
-from monitor.events import DAY, Ints, stable_order
-from monitor.join.stalls import Stall
+from monitor.compiled import kernel
+from monitor.events import Ints
+from monitor.saved import Saved
 
 STEADY_TURNS = 50  # fewer say little about how long a partition may have to wait for its turn
-SILENT_WAITS = 4  # times its longest wait so far
-GIVE_UP_AFTER = DAY  # a producer may be gone for good, and judging must go on
+SILENT_WAITS = 4
 
 
-class Partition(Struct):
-    first: int  # the place of its first label among all labels
-    last: int
-    clock: int = 0  # the time of its last
-    labels: int = 0
-    turns: int = 0  # how often it came back after labels of other partitions
-    longest: int = 0  # the most of those that it waited for
-    outage: int = 0  # how many it waited for in its last silence
-
-    def is_silent(self, waited: int) -> bool:
-        return self.turns >= STEADY_TURNS and waited > SILENT_WAITS * self.longest
-
-    def stall(self, end: int) -> Stall:
-        share = self.labels / (self.last - self.first + 1)
-        return Stall.of(self.clock, min(end, self.clock + GIVE_UP_AFTER), share=share)
-
-    def note(self, places: Ints, time: Ints) -> list[Stall]:
-        """Takes its own labels, and returns the silences that they end."""
-        waits, stalls, done = np.diff(places, prepend=self.last) - 1, [], 0
-        while len(longer := np.flatnonzero(waits[done:] > self.longest)):
-            row = done + int(longer[0])
-            self._count(places[done:row], time[done:row], waits[done:row])
-            wait, done = int(waits[row]), row + 1
-            if self.is_silent(wait):
-                stalls.append(self.stall(int(time[row])))
-                # One outage must not hide the next, but a pause that comes again is a habit.
-                wait, self.outage = min(wait, self.outage), wait
-            self.longest = max(self.longest, wait)
-            self._count(places[row:done], time[row:done], waits[row:done])
-        self._count(places[done:], time[done:], waits[done:])
-        return stalls
-
-    def _count(self, places: Ints, time: Ints, waits: Ints) -> None:
-        if len(places):
-            self.last, self.clock = int(places[-1]), max(self.clock, int(time[-1]))
-            self.labels += len(places)
-            self.turns += int(np.count_nonzero(waits))
+class SavedPartition(Saved, frozen=True):
+    place: int  # how many labels the topic had after this partition's last; 0 if it is unknown
+    time: int  # of its newest label
+    turns: int  # how often it came back after labels of other partitions
+    longest_wait: int
+    last_silence: int  # how long it waited then
 
 
-class Partitions(Struct):
-    labels: int = 0
-    known: dict[int, Partition] = {}
+class SavedPartitions(Saved, frozen=True):
+    labels: int
+    by_number: list[SavedPartition]
 
-    def note(self, partition: Ints, time: Ints) -> list[Stall]:
-        """Labels came, sorted by time. Returns the silences that are over, or given up on."""
-        order, stalls = stable_order(partition), []
-        for rows in np.split(order, np.flatnonzero(np.diff(partition[order])) + 1):
-            places = self.labels + rows
-            first = int(places[0])
-            own = self.known.setdefault(int(partition[rows[0]]), Partition(first, first - 1))
-            stalls += own.note(places, time[rows])
-        self.labels += len(time)
-        for number, stall in self.silent(int(time[-1])).items():
-            if stall.end - stall.start >= GIVE_UP_AFTER:
-                stalls.append(stall)
-                self.forget(number)
-        return stalls
 
-    def silent(self, now: int) -> dict[int, Stall]:
-        """By partition, its silence so far."""
-        return {
-            number: own.stall(now)
-            for number, own in self.known.items()
-            if own.is_silent(self.labels - own.last - 1)
-        }
+# The kernel has a row of the same fields for each partition.
+FIELDS = SavedPartition.__struct_fields__
+PLACE, TIME, TURNS, LONGEST_WAIT, LAST_SILENCE = range(len(FIELDS))
+
+
+class LabelPartitions:
+    def __init__(self) -> None:
+        self._labels = 0
+        self._table = np.zeros((0, len(FIELDS)), np.int64)
+
+    def add(self, partition: Ints, time: Ints) -> list[tuple[int, int]]:
+        """Take labels that are sorted by time, and return the silences that they end."""
+        if (more := int(partition.max()) + 1 - len(self._table)) > 0:
+            self._table = np.pad(self._table, ((0, more), (0, 0)))
+        numbers = np.ascontiguousarray(partition, np.int64)
+        silences = _take_turns(self._table, self._labels, numbers, np.ascontiguousarray(time))
+        self._labels += len(time)
+        return silences
+
+    def silent(self) -> dict[int, int]:
+        """The time of each silent partition's last label, by its number."""
+        place, time, turns, longest_wait, _ = self._table.T
+        is_silent = (turns >= STEADY_TURNS) & (self._labels - place > SILENT_WAITS * longest_wait)
+        return {number: int(time[number]) for number in np.flatnonzero(is_silent).tolist()}
 
     def forget(self, number: int) -> None:
-        del self.known[number]
+        self._table[number] = 0
+
+    def snapshot(self) -> SavedPartitions:
+        return SavedPartitions(self._labels, [SavedPartition(*row) for row in self._table.tolist()])
+
+    def restore(self, saved: SavedPartitions) -> None:
+        self._labels = saved.labels
+        rows = [[getattr(own, name) for name in FIELDS] for own in saved.by_number]
+        self._table = np.array(rows, np.int64).reshape(-1, len(FIELDS))
+
+
+@kernel
+def _take_turns(table: Ints, labels: int, partition: Ints, time: Ints) -> list[tuple[int, int]]:
+    silences = []
+    for row in range(len(time)):
+        own = partition[row]
+        wait = labels + row - table[own, PLACE] if table[own, PLACE] else 0
+        if wait > SILENT_WAITS * table[own, LONGEST_WAIT] and table[own, TURNS] >= STEADY_TURNS:
+            silences.append((table[own, TIME], time[row]))
+            silence = wait
+            wait = min(silence, table[own, LAST_SILENCE])
+            table[own, LAST_SILENCE] = silence
+        table[own, LONGEST_WAIT] = max(table[own, LONGEST_WAIT], wait)
+        table[own, TURNS] += wait > 0
+        table[own, PLACE] = labels + row + 1
+        table[own, TIME] = max(table[own, TIME], time[row])
+    return silences

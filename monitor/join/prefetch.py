@@ -15,10 +15,13 @@ def _declare(typing_context: Any, address: Any) -> Any:
     from numba import void
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        pointer = ir.IntType(8).as_pointer()
+        number = ir.IntType(32)
         shape = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], shape)
-        for_reading, keep_close, is_data = number(0), number(3), number(1)
+        for_reading = number(0)
+        keep_close = number(3)
+        is_data = number(1)
         target = builder.inttoptr(arguments[0], pointer)
         builder.call(hint, [target, for_reading, keep_close, is_data])
         return context.get_dummy_value()

@@ -9,6 +9,10 @@ A slot is three 64-bit words, and holds a prediction, a label, or one of each fo
     KEY         59 bits of the id's hash, then the flags
     PREDICTION  53 bits of time, then the upper half of the tag (a hash of the segment's values)
     LABEL       53 bits of time, then the lower half of that tag
+
+The flags say what a slot holds. RELEASED marks a prediction that has matured, and MATCHED a label
+that has met a prediction. A slot's prediction and label need not belong together: that is decided
+by their times, over all the slots of the id.
 """
 
 from typing import NamedTuple
@@ -16,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.compiled import kernel
-from monitor.events import NEGATIVE, POSITIVE, SECOND, UNLABELLED, Ints, Labels
+from monitor.events import NEGATIVE, POSITIVE, SECOND, UNLABELLED, Bools, Ints, Labels
 from monitor.join.prefetch import prefetch
 
 KEY, PREDICTION, LABEL, WORDS = range(4)
@@ -24,29 +28,31 @@ SLOT_BYTES = 8 * WORDS
 HAS_PREDICTION, RELEASED, HAS_LABEL, IS_POSITIVE, MATCHED = (1 << bit for bit in range(5))
 FLAGS = 31
 TAG_HALF = 11
-HALF_MASK, TAG_MASK = (1 << TAG_HALF) - 1, (1 << 2 * TAG_HALF) - 1
+HALF_MASK = (1 << TAG_HALF) - 1
+TAG_MASK = (1 << 2 * TAG_HALF) - 1
 MAX_TIME = (1 << 52) - 1  # the years 1828 to 2111
 FOREVER = 1 << 60
 
 MAX_PER_ID = 100  # predictions, and labels; an id that is a constant must not slow the table
 DELAY_BUCKETS = 26  # up to 1 s, 2 s, 4 s and so on to 388 days, then one for the rest
-AHEAD, CACHE_LINES = 16, 7  # how many rows early to prefetch a row's slots, and how much
+AHEAD = 16  # how many rows early a row's slots are prefetched
+CACHE_LINES = 7  # and how much of them
 
 # What became of an added row.
 DROPPED, ADDED, PAIRED = range(3)
 
-# Places in the array of counts. Those before LIFETIME describe the table as it is.
-SLOTS, INSERTED, WAITING, LIFETIME = range(4)
+# Places in the array of counts. The first three describe the table as it is, the rest all time.
+SLOTS, INSERTED, WAITING = range(3)
 DUPLICATE_PREDICTIONS, DUPLICATE_LABELS, CORRECTIONS, LATE, ORPHANS, REFUSED = range(3, 9)
 DELAY_SECONDS, DELAY_MICROS, DELAYS = range(9, 12)
 COUNTS = DELAYS + DELAY_BUCKETS + 1
 
 
-class Rules(NamedTuple):
+class DelayLimits(NamedTuple):
     """Limits on a label's time minus its prediction's time."""
 
-    wait: int  # from -wait ...
-    reach: int  # ... to reach, the two belong together
+    wait: int  # the two belong together from minus this
+    longest: int  # to this
     deadline: int  # and up to here the label counts
 
 
@@ -79,13 +85,16 @@ def _insert(table: Ints, capacity: int, slot: int, key: int, counts: Ints) -> in
     """Open a slot for `key` just before `slot`, by moving neighbours into an unused one."""
     counts[SLOTS] += 1
     counts[INSERTED] += 1
-    gap, home, step = slot - 1, _home(key, capacity), 1
+    home = _home(key, capacity)
+    gap = slot - 1
+    step = 1
     while gap >= home and table[gap, KEY] & FLAGS:
         gap -= 1
     if gap >= home:
         slot -= 1
     else:
-        gap, step = slot, -1
+        gap = slot
+        step = -1
         while table[gap, KEY] & FLAGS:
             gap += 1
     for at in range(gap, slot, step):
@@ -120,21 +129,26 @@ def _between(
 ) -> tuple[int, int, int, int]:
     """Slot and time of the first and the last PREDICTION or LABEL in a period. No slot is -1."""
     flag = HAS_PREDICTION if word == PREDICTION else HAS_LABEL
-    first, first_time, last, last_time = -1, FOREVER, -1, -FOREVER
+    first = last = -1
+    first_time = FOREVER
+    last_time = -FOREVER
     for slot in range(start, end):
         time = table[slot, word] >> TAG_HALF
         if table[slot, KEY] & flag and low <= time <= high:
             if time < first_time:
-                first, first_time = slot, time
+                first = slot
+                first_time = time
             if time > last_time:
-                last, last_time = slot, time
+                last = slot
+                last_time = time
     return first, first_time, last, last_time
 
 
 @kernel
 def _vacancy(table: Ints, start: int, end: int, flag: int) -> tuple[int, int]:
     """A slot that lacks `flag`, or else `end`; and how many have it."""
-    vacant, taken = end, 0
+    vacant = end
+    taken = 0
     for slot in range(start, end):
         if table[slot, KEY] & flag:
             taken += 1
@@ -144,12 +158,12 @@ def _vacancy(table: Ints, start: int, end: int, flag: int) -> tuple[int, int]:
 
 
 @kernel
-def _match(table: Ints, label: int, prediction: int, rules: Rules, counts: Ints) -> None:
+def _match(table: Ints, label: int, prediction: int, limits: DelayLimits, counts: Ints) -> None:
     """Count a waiting label's meeting with its first prediction."""
     table[label, KEY] |= MATCHED
     counts[WAITING] -= 1
     delay = max(0, (table[label, LABEL] >> TAG_HALF) - (table[prediction, PREDICTION] >> TAG_HALF))
-    if delay > rules.deadline or table[prediction, KEY] & RELEASED:
+    if delay > limits.deadline or table[prediction, KEY] & RELEASED:
         counts[LATE] += 1
     bucket = 0
     while bucket < DELAY_BUCKETS and delay > SECOND << bucket:
@@ -163,7 +177,7 @@ def _match(table: Ints, label: int, prediction: int, rules: Rules, counts: Ints)
 def add_predictions(
     table: Ints,
     capacity: int,
-    rules: Rules,
+    limits: DelayLimits,
     counts: Ints,
     keys: Ints,
     times: Ints,
@@ -175,58 +189,77 @@ def add_predictions(
     outcomes = np.zeros(len(keys), np.int8)
     for row in range(len(keys)):
         _look_ahead(table, capacity, keys, row)
-        time, tag = times[row], tags[row]
+        time = times[row]
+        tag = tags[row]
         start, end = _find(table, capacity, keys[row])
         own, taken = _vacancy(table, start, end, HAS_PREDICTION)
         duplicate = False
         for slot in range(start, end):
             if table[slot, KEY] & HAS_PREDICTION and _tag(table, slot) == tag:
-                duplicate |= abs(time - (table[slot, PREDICTION] >> TAG_HALF)) <= rules.wait
+                duplicate |= abs(time - (table[slot, PREDICTION] >> TAG_HALF)) <= limits.wait
         if screen and (duplicate or taken >= MAX_PER_ID):
             counts[DUPLICATE_PREDICTIONS if duplicate else REFUSED] += 1
             continue
         if own == end:
             own = _insert(table, capacity, end, keys[row], counts)
-            start, end = own - (end - start), own + 1
+            start = own - (end - start)
+            end = own + 1
         table[own, KEY] |= flags
         table[own, PREDICTION] = time << TAG_HALF | tag >> TAG_HALF
         table[own, LABEL] = table[own, LABEL] & ~HALF_MASK | tag & HALF_MASK
         outcomes[row] = ADDED
         for slot in range(start, end):
             delay = (table[slot, LABEL] >> TAG_HALF) - time
-            if table[slot, KEY] & HAS_LABEL and -rules.wait <= delay <= rules.reach:
+            if table[slot, KEY] & HAS_LABEL and -limits.wait <= delay <= limits.longest:
                 outcomes[row] = PAIRED
                 if not table[slot, KEY] & MATCHED:
-                    _match(table, slot, own, rules, counts)
+                    _match(table, slot, own, limits, counts)
     return outcomes
 
 
 @kernel
 def add_labels(
-    table: Ints, capacity: int, rules: Rules, counts: Ints, keys: Ints, times: Ints, values: Labels
-) -> tuple[Labels, Ints, Ints]:
-    """Each row's outcome, and the times of its first and last prediction."""
+    table: Ints,
+    capacity: int,
+    limits: DelayLimits,
+    counts: Ints,
+    keys: Ints,
+    times: Ints,
+    values: Labels,
+) -> tuple[Labels, Bools, Ints, Ints]:
+    """Each row's outcome, whether it says something new, and its first and last prediction's times.
+
+    A label with the very time of a known one, its twin, corrects that one in place.
+    """
     outcomes = np.zeros(len(keys), np.int8)
-    firsts, lasts = np.empty_like(times), np.empty_like(times)
+    is_news = np.zeros(len(keys), np.bool_)
+    firsts = np.empty_like(times)
+    lasts = np.empty_like(times)
     for row in range(len(keys)):
         _look_ahead(table, capacity, keys, row)
-        time, value = times[row], values[row]
+        time = times[row]
+        value = values[row]
         start, end = _find(table, capacity, keys[row])
         own, taken = _vacancy(table, start, end, HAS_LABEL)
         twin = _between(table, start, end, LABEL, time, time)[0]
         if twin < 0 and taken >= MAX_PER_ID:
             counts[REFUSED] += 1
             continue
-        latest = _between(table, start, end, LABEL, time - rules.wait, time + rules.wait)[2]
+        low = time - limits.wait
+        high = time + limits.wait
+        latest = _between(table, start, end, LABEL, low, high)[2]
+        is_repeat = latest >= 0 and _value(table, latest) == value
         if latest >= 0:
-            counts[DUPLICATE_LABELS if _value(table, latest) == value else CORRECTIONS] += 1
+            counts[DUPLICATE_LABELS if is_repeat else CORRECTIONS] += 1
         if twin >= 0 and _value(table, twin) == value:
             continue
+        is_news[row] = not is_repeat
         if twin < 0 and own == end:
             own = _insert(table, capacity, end, keys[row], counts)
-            start, end = own - (end - start), own + 1
+            start = own - (end - start)
+            end = own + 1
         first, firsts[row], _, lasts[row] = _between(
-            table, start, end, PREDICTION, time - rules.reach, time + rules.wait
+            table, start, end, PREDICTION, time - limits.longest, high
         )
         outcomes[row] = PAIRED if first >= 0 else ADDED
         if twin >= 0:
@@ -236,8 +269,8 @@ def add_labels(
         table[own, LABEL] = time << TAG_HALF | table[own, LABEL] & HALF_MASK
         counts[WAITING] += 1
         if first >= 0:
-            _match(table, own, first, rules, counts)
-    return outcomes, firsts, lasts
+            _match(table, own, first, limits, counts)
+    return outcomes, is_news, firsts, lasts
 
 
 @kernel
@@ -253,26 +286,30 @@ def _find_prediction(table: Ints, start: int, end: int, time: int, tag: int, fla
 def resolve(
     table: Ints,
     capacity: int,
-    rules: Rules,
+    limits: DelayLimits,
     counts: Ints,
     keys: Ints,
     times: Ints,
     tags: Ints,
     release: bool,
-    lenient: int,
+    waived_until: int,
 ) -> tuple[Labels, Ints]:
     """The label that counts for each pending prediction, and the time of its last label.
 
-    No label up to the time `lenient` is too late.
+    No label up to the time `waived_until` is too late.
     """
-    values, lasts = np.empty(len(keys), np.int8), np.empty_like(times)
+    values = np.empty(len(keys), np.int8)
+    lasts = np.empty_like(times)
     for row in range(len(keys)):
         _look_ahead(table, capacity, keys, row)
-        time, low = times[row], times[row] - rules.wait
+        time = times[row]
+        low = time - limits.wait
+        deadline = max(time + limits.deadline, waived_until)
+        high = max(time + limits.longest, waived_until)
         start, end = _find(table, capacity, keys[row])
-        label = _between(table, start, end, LABEL, low, max(time + rules.deadline, lenient))[2]
+        label = _between(table, start, end, LABEL, low, deadline)[2]
         values[row] = _value(table, label) if label >= 0 else UNLABELLED
-        lasts[row] = _between(table, start, end, LABEL, low, max(time + rules.reach, lenient))[3]
+        lasts[row] = _between(table, start, end, LABEL, low, high)[3]
         own = _find_prediction(table, start, end, time, tags[row], HAS_PREDICTION)
         if release and own >= 0:
             table[own, KEY] |= RELEASED
@@ -283,7 +320,7 @@ def resolve(
 def expire_predictions(
     table: Ints,
     capacity: int,
-    rules: Rules,
+    limits: DelayLimits,
     counts: Ints,
     keys: Ints,
     times: Ints,
@@ -296,9 +333,11 @@ def expire_predictions(
         _look_ahead(table, capacity, keys, row)
         time = times[row]
         start, end = _find(table, capacity, keys[row])
-        lasts[row] = _between(table, start, end, LABEL, time - rules.wait, time + rules.reach)[3]
-        reused = _between(table, start, end, PREDICTION, time + rules.wait + 1, FOREVER)[0] >= 0
-        if reused and rules.reach == FOREVER:
+        low = time - limits.wait
+        high = time + limits.longest
+        lasts[row] = _between(table, start, end, LABEL, low, high)[3]
+        reuse = _between(table, start, end, PREDICTION, time + limits.wait + 1, FOREVER)[0]
+        if reuse >= 0 and limits.longest == FOREVER:
             lasts[row] = -FOREVER  # the id is in use again, and new labels must not keep this
         own = _find_prediction(table, start, end, time, tags[row], HAS_PREDICTION | RELEASED)
         if lasts[row] < cutoff and own >= 0:
@@ -308,10 +347,17 @@ def expire_predictions(
 
 @kernel
 def expire_labels(
-    table: Ints, capacity: int, rules: Rules, counts: Ints, keys: Ints, times: Ints, cutoff: int
+    table: Ints,
+    capacity: int,
+    limits: DelayLimits,
+    counts: Ints,
+    keys: Ints,
+    times: Ints,
+    cutoff: int,
 ) -> tuple[Labels, Ints]:
     """Remove those whose last prediction is before `cutoff`. Returns their values and its time."""
-    values, lasts = np.zeros(len(keys), np.int8), np.empty_like(times)
+    values = np.zeros(len(keys), np.int8)
+    lasts = np.empty_like(times)
     for row in range(len(keys)):
         _look_ahead(table, capacity, keys, row)
         time = times[row]
@@ -321,7 +367,8 @@ def expire_labels(
             lasts[row] = -FOREVER
             continue
         values[row] = _value(table, own)
-        low, high = time - rules.reach, time + rules.wait
+        low = time - limits.longest
+        high = time + limits.wait
         lasts[row] = _between(table, start, end, PREDICTION, low, high)[3]
         if lasts[row] < cutoff:
             if not table[own, KEY] & MATCHED:

@@ -67,7 +67,7 @@ class ClockReadings:
     # after its reading. It is the very array that was given if no time had to change.
     time: Ints
     # The row at which the clock's first events turned out to be strays, or None. What was learned
-    # before this row has the wrong times. It happens at most once in the life of a clock.
+    # before this row has the wrong times. The clock is then settled, so it happens only once.
     restart: int | None
 
 
@@ -118,6 +118,16 @@ class EventClock:
     def wait(self, duration: int) -> None:
         """Let real time pass with nothing to read. The next event may be that much later."""
         self._state[IDLE] += duration
+
+    def accept_latest(self) -> bool:
+        """Jump to `latest` on evidence from elsewhere. Returns whether that is a restart."""
+        state = self._state
+        is_restart = not self.is_settled and state[VOTES] > 0
+        if is_restart:
+            state[START] = state[PROPOSAL_START]
+        state[READING] = state[LATEST]
+        state[VOTES] = state[IDLE] = 0
+        return bool(is_restart)
 
     def snapshot(self) -> SavedClock:
         return SavedClock(*self._state.tolist())

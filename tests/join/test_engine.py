@@ -3,6 +3,7 @@ import pytest
 
 from monitor.events import DAY, HOUR, SECOND
 from monitor.join import engine, queue
+from monitor.join.coverage import Coverage
 from monitor.join.engine import Join
 from monitor.join.table import MAX_PER_ID
 from monitor.settings import Fields
@@ -74,7 +75,8 @@ def test_old_history_with_labels_timed_by_their_records(store):
     join = restarted(join, store, config)
     assert matured(join, today + 8 * DAY) == []
     stats = join.stats()
-    assert (stats.late_labels, stats.orphan_labels, stats.suggested_mature_after) == (0, 0, None)
+    assert (stats.late_labels, stats.orphan_labels) == (0, 0)
+    assert join.delays(observed=today).suggested_mature_after is None
 
 
 def test_record_times_on_both_topics_are_comparable(store):
@@ -174,13 +176,11 @@ def test_mature_after_is_suggested_once_long_delays_could_have_been_seen(store):
     join, ids = Join(store, MONTH), np.arange(1, 1001)
     join.add_predictions(predictions(ids, 0))
     join.add_labels(labels(ids, ids * SECOND, 1))
-    matured(join, 1100 * SECOND)
-    assert join.stats().suggested_mature_after is None
-    matured(join, HOUR)
-    assert join.stats().suggested_mature_after == 1024 * SECOND
+    assert join.delays(observed=1100 * SECOND).suggested_mature_after is None
+    assert join.delays(observed=HOUR).suggested_mature_after == 1024 * SECOND
 
 
-def test_totals_and_overdue_labels_by_time(store, monkeypatch):
+def test_the_coverage_of_a_period_with_and_without_overdue_labels(store, monkeypatch):
     monkeypatch.setattr(queue, "BLOCK_ROWS", 64)
     random, ids = np.random.default_rng(0), np.arange(1, 1001)
     times = random.integers(10 * HOUR, size=len(ids))
@@ -190,10 +190,23 @@ def test_totals_and_overdue_labels_by_time(store, monkeypatch):
         join.add_predictions(predictions(ids[rows], times[rows]))
         join.add_labels(labels(ids[rows], told[rows], 1))
     matured(join, 6 * HOUR)
-    for time in random.integers(6 * HOUR, 11 * HOUR, 20):
-        assert join.totals(time) == ((times <= time).sum(), (told <= time).sum())
-        delays = (told - times)[(time < told) & (told <= time + HOUR)]
-        assert join.overdue_share(time, time + HOUR) == np.mean(delays > HOUR)
+    for time in random.integers(6 * HOUR, 9 * HOUR, 20):
+        is_inside = (time < times) & (times <= time + HOUR)
+        on_time = (is_inside & (told <= times + HOUR)).sum()
+        assert join.coverage(time, time + HOUR) == Coverage(is_inside.sum(), on_time)
+        assert join.coverage(time, time + HOUR, waived_until=DAY).share == 1
+
+
+def test_pending_predictions_keep_their_entity_and_the_segment_fields_that_stay(store):
+    fields = Fields(timestamp="ts", entity="card")
+    join = Join(store, settings(DAY, fields=fields, segment_by=("country",)))
+    cards = np.array([2**63 + 1, 5], np.uint64)
+    join.add_predictions(predictions([1, 2], 0, versions=["de", "fr"], entity=cards))
+    join = restarted(join, store, settings(DAY, fields=fields, segment_by=("app", "country")))
+    (events,) = join.advance(30 * DAY)
+    assert events.entity.tolist() == cards.tolist()
+    segments = [events.segment.values[code] for code in events.segment.codes]
+    assert segments == [("__missing__", "de"), ("__missing__", "fr")]
 
 
 def test_drop_removes_only_its_own_state(store):

@@ -63,10 +63,14 @@ class Rig:
         self.settings, self._timed, self._folder = settings(labels=labels, **keys), timed, folder
         self._store = Store(folder)
         self.monitor = JoinedMonitor(self.settings, None, self._store)
-        self.now, self.stalls, self.alerts, self.lost = START, {}, [], []
+        self.now, self.stalls, self.alerts = START, {}, []
 
     def restart(self):
-        self._store.save("monitor", self.monitor.snapshot())
+        self.reopen()
+        self.monitor.note_restart()
+
+    def reopen(self, snapshot=None):
+        self._store.save("monitor", snapshot or self.monitor.snapshot())
         self._store.commit()
         self._store.close()
         self._store = Store(self._folder)
@@ -84,12 +88,11 @@ class Rig:
             ids, values = labels.id.to_numpy(np.uint64), labels.label.to_numpy(np.int8)
             time = micros(labels.ts if self._timed[1] else labels.sent)
             partition = labels.partition.to_numpy() if "partition" in labels else None
-            monitor.add_labels(LabelEvents(ids, values, time), {}, partition)
+            changes += monitor.add_labels(LabelEvents(ids, values, time), {}, partition)
         changes += monitor.advance(False, now=self.now * SECOND)
         monitor.wait_for_labels(seconds * SECOND)
         changes += monitor.advance(False, now=self.now * SECOND)
         self.alerts += [alert for _, alert in changes if not alert.is_drift]
-        self.lost += monitor.take_lost()
 
     def play(self, predictions, labels, until, step):
         """Deliver rows when they are `sent`."""
@@ -106,6 +109,10 @@ class Rig:
     @property
     def report(self):
         return self.monitor.report()
+
+    @property
+    def lost(self):
+        return in_doubt(self.monitor)
 
     @property
     def matured_until(self):
@@ -127,6 +134,10 @@ class Rig:
             segment,
             id=frame.id.to_numpy(np.uint64),
         )
+
+
+def in_doubt(monitor):
+    return [(doubt.start, doubt.end) for doubt in monitor.report().labels.doubts]
 
 
 def cells(sums):

@@ -13,6 +13,7 @@ from tests.labels.helpers import (
     MINUTE,
     Rig,
     cells,
+    in_doubt,
     micros,
     positives,
     scored,
@@ -35,13 +36,19 @@ def test_labels_that_were_lost_are_not_negatives(tmp_path, way):
 @pytest.mark.parametrize("way", WAYS[:4])
 @pytest.mark.parametrize("missing", ["negative", "ignore"])
 @pytest.mark.parametrize("speed", [2, 100])
-def test_labels_that_are_sent_late_with_a_later_time_count(tmp_path, way, missing, speed):
+def test_labels_that_are_sent_late_with_a_later_time_are_no_negatives(
+    tmp_path, way, missing, speed
+):
     labels = LABELS if missing == "negative" else told(PREDICTIONS[::2], (1, 20 * MINUTE))
     labels = labels[labels.ts < END]
     caught_up = np.maximum(labels.ts, BACK + (labels.ts - STOP) // speed)
     time = labels.ts.where(labels.ts < STOP, caught_up)
     rig = read(tmp_path, way, labels.assign(ts=time, sent=time), missing=missing)
-    assert rig.lost == []
+    if speed == 2:  # it takes as long as the stall to catch up, which is not waited for
+        ((start, end),) = np.array(rig.lost) / SECOND
+        assert STOP - 1.1 * HOUR < start < STOP and BACK <= end < BACK + 2 * HOUR
+    else:
+        assert rig.lost == []
     is_known = PREDICTIONS.id.isin(labels.id) | (missing == "negative")
     assert rig.confusion == judged(rig, PREDICTIONS[is_known])
 
@@ -118,4 +125,4 @@ def test_a_replay_leaves_out_what_the_daemon_does(tmp_path, pieces):
         changes += joined.finish()
         assert [alert for _, alert in changes if not alert.is_drift] == []
         assert cells(joined.monitor.report().overall.windows[ALL].sums[0]) == rig.confusion
-        assert joined.monitor.take_lost() == rig.lost
+        assert in_doubt(joined.monitor) == rig.lost

@@ -11,20 +11,11 @@ import pytest
 from tests.labels.helpers import ALL, DAY, HOUR, confusion, offline, scored, told
 from tests.labels.outage import BACK, END, LABELS, MISSED, PREDICTIONS, STOP
 from tests.support import truth
-from tests.support.brokers import Mock
 from tests.support.daemon import Daemon, scorewatch
 from tests.support.needs import program
 from tests.support.streams import START
 
 TIMED = {"timestamp": "ts"}
-
-
-@pytest.fixture
-def broker():
-    with Mock() as broker:
-        broker.create_topic("scored", 3)
-        broker.create_topic("labels", 5)
-        yield broker
 
 
 def monitor(name="m", fields=(), label_fields=(), keys=(), **labels):
@@ -205,7 +196,7 @@ def test_a_backlog_with_a_stall_and_then_with_half_the_labels(tmp_path, broker):
     first, last = labels.ts[labels.ts < STOP].max() - 2047, labels.ts[labels.ts > BACK].min()
     judged = PREDICTIONS[PREDICTIONS.ts <= early("matured_timestamp_seconds")]
     assert early.confusion(ALL) == confusion(judged[~judged.ts.between(first, last)], "truth")
-    assert early.by("cause", "monitor_problem") == {}
+    assert early.by("cause", "monitor_problem") == {"labels_in_doubt": 1}
     assert {"precision", "roc_auc"} & set(late.by("metric", "alert_firing"))
 
 

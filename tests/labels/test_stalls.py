@@ -35,7 +35,7 @@ def test_a_stall_with_a_backfill(tmp_path, timed, backfill):
         "slow and shuffled": np.random.default_rng(0).integers(0, HOUR, missed.sum()),
     }[backfill]  # fmt: skip
     rig.play(predictions, labels, BACK + STEP, STEP)
-    assert rig.matured_until <= STOP - HOUR
+    assert rig.matured_until <= STOP - 20 * MINUTE  # the longest delay
     rig.restart()
     rig.play(predictions, labels, END, STEP)
     assert_true_and_quiet(rig, predictions, 1.5 * HOUR)
