@@ -9,7 +9,9 @@ import numpy as np
 from monitor.alerts.alert import Alert, Shortfall
 from monitor.alerts.baseline import Baseline
 from monitor.alerts.baseline_status import Learning
+from monitor.core.event_times import Backfill
 from monitor.core.series import SeriesReport
+from monitor.core.versions import VersionsReport
 from monitor.events import Floats, Ints
 from monitor.segments.slots import Segment
 from monitor.settings import MonitorSettings, Span
@@ -62,9 +64,9 @@ class Report:
     settings: MonitorSettings
     state: State
     has_positives: bool  # among all labels so far
-    clock: int  # the newest event time; 0 before the first event
+    clock: int  # the newest event time that is no stray; 0 before the first event
     idle: int  # how long there has been nothing to read since
-    counters: Mapping[str, int]  # "events", "labelled", "late", "filtered", "overflowed"
+    counters: Mapping[str, int]  # events, labelled, late, backfilled, filtered, overflowed
     rejected: Mapping[str, int]  # by reason
     overall: SeriesReport
     predictions: SeriesReport  # labelled or not
@@ -79,6 +81,8 @@ class Report:
     comparisons: Sequence[Comparison]
     estimated: Mapping[str, Counts]  # by window: from scores alone, while labels are awaited
     estimate_warnings: Sequence[Shortfall]
+    backfill: Backfill | None  # that came lately
+    versions: VersionsReport | None
     labels: LabelReport | None = None
 
     def track_for(self, metric: Metric) -> SeriesReport:

@@ -1,17 +1,17 @@
-"""`SegmentSeries`: a group with one series for each segment."""
+"""`SegmentSeries`: a group with one series for each segment, or for each version of the model."""
 
 import numpy as np
 
 from monitor.alerts.alert import Changes, Shortfall
-from monitor.alerts.setup import AlertSetup
+from monitor.alerts.group import AlertGroup
+from monitor.core.event_times import TimedBatch, renumbered
 from monitor.core.series import SavedSeries, SeriesGroup, SeriesReport
 from monitor.core.settings_change import SettingsChange
-from monitor.events import Bools, Ints
+from monitor.events import Bools, Coded
 from monitor.saved import Saved
-from monitor.segments.slots import SavedSlots, Slots, idle_limit
-from monitor.settings import MonitorSettings
-from monitor.stats.counts import Batch, Counts
-from monitor.windows.count_window import CountWindows
+from monitor.segments.slots import SavedSlots, Slots
+from monitor.stats.counts import Counts
+from monitor.windows.windows import Windows
 
 SETTLED_EVENTS = 10_000  # a segment that first appears after this many is a newcomer
 
@@ -24,39 +24,36 @@ class SavedSegments(Saved, frozen=True):
 
 class SegmentSeries(SeriesGroup):
     def __init__(
-        self, settings: MonitorSettings, setup: AlertSetup, count_windows: type[CountWindows]
+        self, slots: Slots, windows: Windows, alerts: AlertGroup, *, needs_labels: bool = True
     ) -> None:
-        self.slots = Slots(settings.max_segments, len(settings.segment_by), idle_limit(settings))
-        alerts = setup.segments(self.slots.keys)
-        super().__init__(settings, alerts, count_windows, self.slots.capacity)
-        self.keys = self.slots.keys
-        self._newcomer = np.zeros(self.slots.capacity, np.bool_)
+        super().__init__(windows, alerts, slots.keys)
+        self.slots = slots
+        self._needs_labels = needs_labels
+        self._newcomer = np.zeros(slots.capacity, np.bool_)
 
-    def take(self, batch: Batch, clock: Ints, events_before: int) -> tuple[Changes, int]:
-        """Count the labelled events of `batch`. The others only keep their segment in view.
+    def take(self, timed: TimedBatch, segment: Coded, events_before: int) -> tuple[Changes, int]:
+        """Count events by `segment`. One that lacks a needed label only keeps its segment in view.
 
         Also returns how many of the events found no place for their segment.
         """
-        events = batch.events
-        assert events.segment is not None
-        self.clock = int(clock[0])
+        events = timed.batch.events
+        self.clock = int(timed.reading[0])
         changes = [(-1, alert) for _, alert in self.settle(0)] + self._retire(-1)
         firing = {alert.segment for alert in self.alerts.firing()}
-        placement = self.slots.assign(events.segment, clock, events.count, pinned=firing)
+        placement = self.slots.assign(segment, timed.reading, events.count, pinned=firing)
         if placement.vacated:
             self.windows.move(placement.vacated, into=self.slots.overflow)
-        slot = placement.slot
         for new in placement.opened:
-            self._open(new, events_before >= SETTLED_EVENTS)
+            self._open(new, is_newcomer=events_before >= SETTLED_EVENTS)
+        slot = placement.slot
         overflowed = events[slot == self.slots.overflow].size if self.slots.overflow >= 0 else 0
         self.alerts.share_budget(int(self.slots.active.sum()))
-        self.clock = int(clock[-1])
-        rows, labelled = batch.labelled
-        found = self.add(labelled, clock[rows], slot[rows])
-        return changes + batch.in_own_rows(found) + self._retire(len(clock) - 1), overflowed
+        rows, counted = timed.labelled() if self._needs_labels else (slice(None), timed)
+        changes += renumbered(self.add(counted, int(timed.reading[-1]), slot[rows]), rows)
+        return changes + self._retire(len(timed) - 1), overflowed
 
     def newcomers_below(self, report: SeriesReport, overall: Counts) -> list[Shortfall]:
-        """A new model version would learn its own bad baseline, so it is held to the overall."""
+        """A segment that is bad from its start learns that as its baseline, so it is compared."""
         is_new = self._newcomer[: len(self.keys)] & ~report.reference.is_final
         slots = {segment: slot for segment, slot in self.slots.shown().items() if is_new[slot]}
         return self.alerts.worse_than(overall, slots)

@@ -1,6 +1,6 @@
-"""`SeriesGroup`: the clock, windows, baselines and alerts of a group of series."""
+"""`SeriesGroup`: the windows, baselines and alerts of a group of series."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +9,12 @@ from msgspec.structs import asdict
 from monitor.alerts.alert import Changes
 from monitor.alerts.baseline_status import Baselines
 from monitor.alerts.group import AlertGroup, SavedAlerts
+from monitor.core.event_times import TimedBatch, renumbered
 from monitor.core.settings_change import SettingsChange
 from monitor.events import Floats, Ints
 from monitor.segments.slots import Segment
-from monitor.settings import MonitorSettings
-from monitor.stats.counts import Batch, Counts
+from monitor.stats.counts import Counts
 from monitor.stats.metrics import Metric
-from monitor.windows.count_window import CountWindows
 from monitor.windows.windows import SavedWindows, Windows
 
 
@@ -50,37 +49,34 @@ class SeriesGroup:
     """A group of one series, the whole monitor. `SegmentSeries` has one for each segment."""
 
     def __init__(
-        self,
-        settings: MonitorSettings,
-        alerts: AlertGroup,
-        count_windows: type[CountWindows],
-        capacity: int = 1,
+        self, windows: Windows, alerts: AlertGroup, keys: Sequence[Segment] = ((),)
     ) -> None:
+        self.windows = windows
         self.alerts = alerts
-        self.keys: list[Segment] = [()]  # by slot
-        self.clock = 0  # the newest event time
-        self.windows = Windows(settings, count_windows, capacity)
+        self.keys = keys  # by slot
+        self.clock = 0  # the reading of the monitor's clock that this group has come to
 
-    def advance(self, batch: Batch) -> Ints:
-        """Move the clock, and return what it read at each of these events."""
-        clock = batch.newest
-        if clock[0] < self.clock:
-            clock = np.maximum(clock, self.clock)
-        self.clock = int(clock[-1])
-        return clock
-
-    def add(self, batch: Batch, clock: Ints, slot: Ints | None = None) -> Changes:
+    def add(self, timed: TimedBatch, now: int, slot: Ints | None = None) -> Changes:
+        """`now` is the clock's reading after these events, and after any that were left out."""
         if slot is None:
-            slot = batch.one_group
-        self.windows.add(batch, slot, self.clock, len(self.keys))
-        return self.alerts.add(batch, slot, clock, self.clock)
+            slot = timed.batch.one_group
+        self.clock = now
+        self.windows.add(timed.batch, slot, now, len(self.keys))
+        rows, batch = timed.for_alerts()
+        return renumbered(self.alerts.add(batch, slot[rows], timed.reading[rows], now), rows)
+
+    def forget_alerts(self) -> None:
+        """Begin the baselines and the alerts' history again."""
+        for slot in range(len(self.keys)):
+            self.alerts.open(slot)
 
     def settle(self, idle: int) -> Changes:
         """Judge the steps that would have closed had another event come after `idle`."""
         return self.alerts.settle(self.clock + idle)
 
-    def report(self, idle: int) -> SeriesReport:
-        windows = self.windows.counts(self.clock + idle, len(self.keys))
+    def report(self, now: int) -> SeriesReport:
+        """The time windows end at `now`."""
+        windows = self.windows.counts(now, len(self.keys))
         return SeriesReport(windows, self.alerts.baselines())
 
     def snapshot_series(self) -> SavedSeries:
@@ -99,6 +95,5 @@ class SeriesGroup:
         self.windows.restore(
             saved.windows,
             new_times=change.times,
-            new_threshold=change.threshold,
             new_challengers=change.challengers,
         )

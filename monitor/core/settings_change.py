@@ -49,6 +49,7 @@ def meaning(settings: MonitorSettings, baseline: Baseline | None) -> Meaning:
         "id": labels and [fields.id, labels.fields.id or fields.id],
         "challengers": list(settings.challengers.values()),
         "fields.timestamp": fields.timestamp,
+        "fields.version": fields.version,
         "threshold": settings.threshold,
         "segment_by": settings.segment_by,
         "max_segments": settings.max_segments,
@@ -72,6 +73,7 @@ class SettingsChange:
     events: bool = False
     labels: bool = False  # also if the events changed
     segments: bool = False  # also if the events or labels changed
+    versions: bool = False
     times: bool = False
     threshold: bool = False
     challengers: bool = False
@@ -108,6 +110,7 @@ def compare(was: Meaning, now: Meaning, named_segments: int) -> SettingsChange:
         "the alerts that depend on it start afresh; windows and baselines are read again at the "
         "new threshold",
     )
+    versions = changed(["fields.version"], "versions start afresh")
     challengers = changed(["challengers"], "their comparisons start afresh")
     segments = changed(["segment_by"], "segments start afresh") or labels
     if not segments and named_segments > now["max_segments"]:
@@ -118,6 +121,7 @@ def compare(was: Meaning, now: Meaning, named_segments: int) -> SettingsChange:
     return SettingsChange(
         labels=labels,
         segments=segments,
+        versions=versions,
         times=times,
         threshold=threshold,
         challengers=challengers,

@@ -20,14 +20,14 @@ import numpy as np
 
 from monitor.alerts.alert import Changes
 from monitor.alerts.baseline import Baseline
-from monitor.core.history import History
+from monitor.core.history import History, SavedPoints
 from monitor.core.monitor import Monitor
 from monitor.core.report import Report, learned_baseline
 from monitor.core.settings_change import meaning
 from monitor.daemon.calls import CALLS, Call
 from monitor.daemon.join_calls import JOIN_CALLS
 from monitor.daemon.set_aside import exchange
-from monitor.events import Snapshot, nested, part_of
+from monitor.events import SECOND, Snapshot, nested, part_of
 from monitor.saved import from_snapshot, to_snapshot
 from monitor.settings import Duration, MonitorSettings, Span
 from monitor.state.log import decode, encode
@@ -36,7 +36,10 @@ from monitor.state.store import Store
 MakeMonitor: TypeAlias = Callable[[MonitorSettings, Baseline | None, Store], Monitor]
 
 MAX_UNLOGGED_ROWS = 500_000  # past this, calls are not kept, and the checkpoint is a snapshot
-KINDS_OF_CALL = CALLS | JOIN_CALLS
+# A stream whose clock is this close to real time is live: a config change then dates from its real
+# time, even if the daemon has been down. In old history, it dates from where reading stands.
+LIVE_LAG = 300 * SECOND
+KINDS_OF_CALL: dict[str, type[Call | SavedPoints]] = {**CALLS, **JOIN_CALLS, "chart": SavedPoints}
 _NAMES = {kind: name for name, kind in KINDS_OF_CALL.items()}
 
 
@@ -55,13 +58,14 @@ class LoggedMonitor:
         self._calls_section = f"calls/{self._section}"
         self._settings = settings
         self._baseline = baseline
-        self._unlogged: list[Call] = []
+        self._unlogged: list[Call | SavedPoints] = []
         self._batches = 0  # logged since the snapshot
         self.unlogged_rows = 0.0  # infinite once there are too many to keep
         self.replay_seconds = 0.0  # the CPU time of all calls since the snapshot
         self.is_new = not store.keys(self._section)
         self.notes: list[str] = []
 
+        changed_at = time.time_ns() // 1000 if store.get(self._section, "is_live") else 0
         if store.keys(self._calls_section) and not self._has_same_settings():
             settings_then, baseline_then = self._saved_settings()
             LoggedMonitor(store, kind, settings_then, baseline_then, make).save()
@@ -70,7 +74,7 @@ class LoggedMonitor:
         self.history = History(settings)
         if saved:
             self.history.restore(part_of(saved, "history"))
-            self.notes += self.monitor.restore(saved)
+            self.notes += self.monitor.restore(saved | {"changed_at": changed_at})
         del saved  # the replay needs its memory
         self._replay()
 
@@ -82,7 +86,9 @@ class LoggedMonitor:
         return changes
 
     def chart(self, report: Report) -> None:
-        self.history.record(report)
+        """The points themselves are logged, as a report for each would make a replay slow."""
+        if points := self.history.record(report):
+            self._unlogged.append(points)
 
     def log(self) -> dict[str, Snapshot]:
         """What to add to the store's log for the calls since the last checkpoint."""
@@ -100,7 +106,9 @@ class LoggedMonitor:
         saved["settings"] = _as_json(self._settings)
         if self._baseline:
             saved |= nested("given", self._baseline.snapshot())
-        if learned := learned_baseline(report or self.monitor.report()):
+        report = report or self.monitor.report()
+        saved["is_live"] = abs(time.time() * SECOND - report.clock - report.idle) < LIVE_LAG
+        if learned := learned_baseline(report):
             saved |= learned.snapshot()
         self._store.save(self._section, saved)
         self._store.drop(self._calls_section)
@@ -118,8 +126,12 @@ class LoggedMonitor:
 
     def _replay(self) -> None:
         for batch in sorted(self._store.keys(self._calls_section), key=int):
-            for name, call in decode(self._store.get(self._calls_section, batch).data):
-                from_snapshot(KINDS_OF_CALL[name], call).apply(self.monitor)
+            for name, saved in decode(self._store.get(self._calls_section, batch).data):
+                call = from_snapshot(KINDS_OF_CALL[name], saved)
+                if isinstance(call, Call):
+                    call.apply(self.monitor)
+                elif isinstance(call, SavedPoints):
+                    self.history.add(call)
 
     def _has_same_settings(self) -> bool:
         was = self._store.get(self._section, "monitor/meaning")

@@ -31,6 +31,7 @@ _COSTLY_KEYS = [
     ["id"],
     BASELINE_KEYS,
     ["segment_by"],
+    ["fields.version"],
     ["fields.timestamp"],
     ["max_segments"],
     ["windows"],
@@ -137,10 +138,14 @@ def _combined_monitor(aside: Tree, current: Tree) -> Tree:
     combined = combined | counters | {"meaning": aside["meaning"]}
     combined["predictions"] = series(aside["predictions"], current["predictions"])
     combined["segments"] = segments(aside["segments"], current["segments"])
+    combined["times"] = (aside if change.times else current)["times"]
+    combined["judged_times"] = (aside if change.times or change.labels else current)["judged_times"]
+    if change.versions:
+        combined["versions"] = aside["versions"]
     if not change.labels:
         combined["overall"] = series(aside["overall"], current["overall"])
     if change.segments and not change.labels:
-        _forget_worst_segments(combined["overall"])
+        _forget_worst_segments([combined["overall"], combined["versions"]])
     return combined
 
 

@@ -68,7 +68,9 @@ def test_a_new_threshold_keeps_the_auc_baseline_and_its_alert(incident):
     assert "threshold changed" in notes
     assert report.baseline(AUC) == incident.before.baseline(AUC)
     assert firing(report) == ["roc_auc"]
-    assert size(report.overall, "1h") == size(report.segments, "24h") == 0
+    for window in ("1h", "24h"):
+        assert size(report.segments, window) == size(incident.before.segments, window) > 0
+        assert report.value(AUC, window) == pytest.approx(incident.before.value(AUC, window))
     last = incident.decayed[-10_000:]
     cells = report.overall.windows["10000"].sums[0, [TN, FP, FN, TP]].tolist()
     assert cells == truth.confusion(last.score, last.label, 0.7)

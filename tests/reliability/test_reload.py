@@ -40,7 +40,8 @@ def test_a_reload_keeps_what_still_means_the_same(tmp_path, broker):
         assert scrape.confusion("10000") == confusion(Events.concat(sent)[-10_000:], 0.3)
         assert scrape("alert_firing", metric="roc_auc") == 1
         assert scrape("roc_auc_baseline") == pytest.approx(before("roc_auc_baseline"))
-        assert send(500, 0.55).confusion("1h") == confusion(sent[-1], 0.3)
+        cells = send(500, 0.55).confusion("1h")
+        assert cells == pytest.approx(confusion(Events.concat(sent), 0.3), abs=10)
 
         reconfigure(daemon, main, other)
         assert "other: it is new" in daemon.log

@@ -17,6 +17,7 @@ CHOICES = {
     "fields.weight": [None, "weight"],
     "fields.id": ["id", "id2"],
     "fields.entity": [None, "user"],
+    "fields.version": [None, "model", "b"],
     "where": [None, {"model": "a"}, {"model": ["a", "b"]}, {"model": "typo"}],
     "positive_label": [None, "1", "0"],
     "threshold": [None, 0.3, 5],

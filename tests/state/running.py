@@ -3,7 +3,7 @@
 import numpy as np
 
 from monitor.daemon.calls import AddEvents, Wait
-from monitor.daemon.join_calls import AddLabels, Advance
+from monitor.daemon.join_calls import AddLabels, Advance, WaitForLabels
 from monitor.daemon.logged_monitor import LoggedMonitor, make_monitor
 from monitor.decode.selection import select, select_labels, wanted, wanted_labels
 from monitor.decode.table import RECORD_TIME, Table, convert
@@ -59,7 +59,9 @@ class Running:
             labels = select_labels(own, _table(documents, wanted_labels(own))).events
             partition = np.zeros(len(labels.id), np.int64)
             self.logged.call(AddLabels(labels.id, labels.label, labels.time, partition, {}))
-            self.logged.call(Advance(FOREVER, FOREVER))
+            for _ in range(3):  # the join lets both topics settle for some seconds
+                for call in Wait(4 * SECOND), WaitForLabels(4 * SECOND), Advance(FOREVER, 0):
+                    self.logged.call(call)
         self.logged.call(Wait(SECOND))
         report = self.report()
         self.logged.chart(report)
