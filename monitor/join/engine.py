@@ -19,6 +19,7 @@ whichever is later. In the last two queues, the column "time" is that later time
 entry's own.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -187,10 +188,11 @@ class Join:
             total += _coverage_of(rows)
         return total
 
-    def rows_in(self, after: int, until: int) -> int:
-        """How many pending predictions and labels a period has."""
+    def has_rows(self, after: int, until: int, enough: int) -> bool:
+        """Whether a period has that many pending predictions and labels."""
         queues = self._pending, self._labels
-        return sum(len(rows["time"]) for queue in queues for rows in queue.between(after, until))
+        sizes = (len(rows["time"]) for queue in queues for rows in queue.between(after, until))
+        return any(total >= enough for total in itertools.accumulate(sizes))
 
     def provisional(self, since: int, limit: int) -> Events:
         """The newest labelled predictions that have not matured, in time order.

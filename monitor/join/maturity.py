@@ -212,7 +212,7 @@ class Maturity:
             if clock.latest == clock.reading:
                 continue
             skipped = (clock.reading + margin, clock.latest - margin)
-            if clock.is_settled and not (is_common and self._join.rows_in(*skipped) < QUORUM):
+            if clock.is_settled and (not is_common or self._join.has_rows(*skipped, QUORUM)):
                 continue
             has_restarted = clock.accept_latest()
             if clock is labels and has_restarted:
@@ -236,7 +236,10 @@ class Maturity:
 
     def _add_pauses(self, pauses: list[Pause]) -> None:
         for pause in pauses:
-            self._gaps.add(pause.start, pause.end, None if pause.is_habit else "pause")
+            if not pause.is_habit:
+                self._gaps.add(pause.start, pause.end, "pause")
+            elif pause.length > self._mature_after // 2:  # it may have made labels overdue
+                self._gaps.add(pause.start, pause.end, None)
 
     def _add_gap_at_start(self, delays: LabelDelays) -> None:
         """The label job may have started after the predictions, or its topic may keep less."""

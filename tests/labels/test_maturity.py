@@ -141,3 +141,16 @@ def test_estimates_warn_and_never_clear_an_alert(tmp_path):
     assert estimated == pytest.approx(0.85, abs=0.02)
     assert "roc_auc" in {alert.metric for alert in rig.report.firing}
     assert not any(alert.resolved_at for alert in rig.alerts)
+
+
+@pytest.mark.parametrize("topics", [["predictions", "labels"], ["predictions"], ["labels"]])
+def test_a_jump_on_one_record_is_believed_only_if_both_topics_make_it(tmp_path, topics):
+    rig = Rig(tmp_path, mature_after="1h", missing="negative")
+    predictions = scored(5000, 10 * HOUR)
+    rig.tick(30 * DAY, predictions, told(predictions, 1))
+    last = scored(1, 1, seed=1, start=START + 20 * DAY)
+    records = {"predictions": last, "labels": told(last, 1)}
+    rig.tick(**{topic: records[topic] for topic in topics})
+    rig.rest()
+    assert (sum(rig.confusion) == 5000) == (len(topics) == 2)
+    assert rig.lost == []
