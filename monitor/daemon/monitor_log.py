@@ -61,6 +61,7 @@ class MonitorLog:
         kind = "drift warning" if alert.is_drift else "alert" if alert.pages else "warning"
         if alert.ending and alert.resolved_at is not None:
             where = f" for {describe(segment_by, alert.segment)}" if alert.segment else ""
+            where += "" if alert.version is None else f" of version {alert.version!r}"
             verb = "resolved" if alert.ending == "recovered" else "ended"
             kind = f"in the backlog, an old {kind}" if in_backlog else kind
             self.say(
@@ -99,6 +100,7 @@ class MonitorLog:
         last = self._last_report or report
         self._last_report = report
         self._baseline(report, last)
+        self._retired_versions(report, last)
         self._segments(report, last)
         self._awaited_labels(report)
         for name, is_on in report.silences.items():
@@ -138,6 +140,16 @@ class MonitorLog:
                     logging.WARNING,
                     f"the new baseline is significantly worse than the old one: {worse.metric} "
                     f"is {worse.value:.3f} against {worse.reference:.3f}",
+                )
+
+    def _retired_versions(self, report: Report, last: Report) -> None:
+        paged = {alert.key for alert in last.firing if alert.pages}
+        for alert in report.firing:
+            if alert.cause == "retired_version" and alert.key in paged:
+                self.say(
+                    logging.INFO,
+                    f"the alert on {alert.metric} no longer pages, as version {alert.version!r} "
+                    "has stopped serving",
                 )
 
     def _segments(self, report: Report, last: Report) -> None:

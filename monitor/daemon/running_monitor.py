@@ -7,7 +7,6 @@ rest of the backlog may resolve them. Alerts that were restored show at once.
 import dataclasses
 import logging
 from collections.abc import Mapping
-from typing import Any
 
 from monitor.alerts.alert import Alert
 from monitor.alerts.baseline import Baseline
@@ -157,9 +156,3 @@ class RunningMonitor:
     def _call(self, call: Call) -> None:
         for _, alert in self.logged.call(call):
             self._log.alert(alert, in_backlog=self._is_withholding and self._is_new(alert))
-
-    def _log_faults(
-        self, _: Any, table: Table, decoder: TopicDecoder, settings: MonitorSettings
-    ) -> None:
-        self._label_intake = self._label_intake or Intake(settings, decoder)
-        self._label_intake.take_labels(table)

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from monitor.alerts.alert import format_time
 from monitor.alerts.baseline_status import REFUSALS
 from monitor.core.report import Report
 from monitor.decode.hints import SettingName, as_config_key, fields_seen
@@ -25,6 +26,7 @@ from monitor.stats.sums import COUNT
 
 INVERTED_BELOW = 0.45  # the upper end of AUC's interval; a model at chance level stays above it
 LATE_POSITIVES = 0.05  # the share of labels that may come too late under `missing: negative`
+LEAST_BACKFILL = 100  # events; fewer are stragglers
 AMPLE_EVENTS = 10_000  # a window with this many is enough to judge scores by
 
 Problems: TypeAlias = dict[str, str | None]  # by cause: what is wrong, or None when nothing is
@@ -64,6 +66,8 @@ def find_problems(
         "no_labels": _no_labels(report, recent, intake),
         "one_class": one_class(report.has_positives, intake) if is_one_class else None,
         "segment_missing": _segment_missing(report, intake),
+        "version_missing": _version_missing(report, intake),
+        "backfill": _backfill(report),
         "clock_ahead": clock_ahead(skewed.skew, skewed.settings.topic),
         "baseline_refused": _baseline_refused(report),
         **_score_problems(report),
@@ -153,6 +157,24 @@ def _segment_missing(report: Report, intake: Intake) -> str | None:
         if report.slots and all(segment[i] == MISSING for segment in report.slots):
             return f"segments are all missing.{_values_seen(intake, 'text', path)}"
     return None
+
+
+def _version_missing(report: Report, intake: Intake) -> str | None:
+    path = report.settings.fields.version
+    if not (path and report.versions and list(report.versions.serving) == [MISSING]):
+        return None
+    return f"events name no version: check fields.version.{_values_seen(intake, 'text', path)}"
+
+
+def _backfill(report: Report) -> str | None:
+    backfill = report.backfill
+    if backfill is None or backfill.events < LEAST_BACKFILL:
+        return None
+    return (
+        f"{backfill.events:,} events from {format_time(backfill.earliest)} to "
+        f"{format_time(backfill.latest)} came far later than this topic's usually do. Time windows "
+        "count them where they belong; baselines and alerts leave them out"
+    )
 
 
 def _baseline_refused(report: Report) -> str | None:

@@ -108,9 +108,6 @@ class FileCounts:
         return slots[segment.codes]
 
 
-Tally = FileCounts
-
-
 def rarer_class(counts: Counts) -> float:
     """The effective number of positives or of negatives, whichever is less."""
     return min(float(effective_size(counts.sums[0], cells)) for cells in (POSITIVES, NEGATIVES))

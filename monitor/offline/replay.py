@@ -22,14 +22,15 @@ from monitor.offline.terminal import show_path
 from monitor.stats.metrics import METRICS
 from monitor.stats.sums import COUNT, END, START
 
-# Problems that the report's sections on skipped rows and on the baseline already explain.
-TOLD_ELSEWHERE = ("mostly_rejected", "baseline_refused")
+# Problems that the report's other sections and notes already explain.
+TOLD_ELSEWHERE = ("mostly_rejected", "baseline_refused", "backfill")
 
 
 @dataclass
 class Incident:
     alert: Alert  # as last known
     fired_row: int
+    has_paged: bool  # which `alert` no longer says once its version is retired
     resolved_row: int | None = None
 
 
@@ -79,8 +80,8 @@ class Replay:
             "state": report.state,
             "baseline": self._baseline(),
             "windows": {name: figures(counts.sums[0]) for name, counts in windows.items()},
-            "alerts": [self._alert(each) for each in incidents if each.alert.pages],
-            "warnings": [self._alert(each) for each in incidents if not each.alert.pages],
+            "alerts": [self._alert(each) for each in incidents if each.has_paged],
+            "warnings": [self._alert(each) for each in incidents if not each.has_paged],
             "labels": self._labels(),
             "notes": [*file.reading.notes(), *file.notes(), *self._join_notes, *self._notes()],
         }
@@ -121,11 +122,12 @@ class Replay:
         for at, alert in changes:
             row = self._last_row if rows is None or at < 0 else int(rows[at])
             if alert.ending is None:
-                self._firing[alert.key] = Incident(alert, row)
+                self._firing[alert.key] = Incident(alert, row, alert.pages)
                 self.incidents.append(self._firing[alert.key])
             else:
                 incident = self._firing.pop(alert.key)
-                incident.alert, incident.resolved_row = alert, row
+                incident.alert = alert
+                incident.resolved_row = row
 
     def _alert(self, incident: Incident) -> Document:
         alert = incident.alert
@@ -187,6 +189,11 @@ class Replay:
         yield from as_notes(problems)
         if late := report.counters["late"]:
             yield f"{late:,} events came later than the longest time window reaches back."
+        if backfilled := report.counters["backfilled"]:
+            yield (
+                f"{backfilled:,} events came far later than the others usually do, so baselines "
+                "and alerts left them out."
+            )
         if overflowed := report.counters["overflowed"]:
             yield f"{overflowed:,} events were past max_segments, and count as `__other__`."
         if join and join.pending:

@@ -78,12 +78,13 @@ def _alerts(alerts: list[Document], is_timed: bool) -> list[str]:
     lines = []
     for alert in alerts:
         segment = describe(list(alert["segment"]), tuple(alert["segment"].values()))
+        version = "" if alert["version"] is None else f" of version {alert['version']!r}"
         end = "still firing"
         if alert["ending"]:
             end = f"{_when(alert, 'resolved', is_timed)} ({alert['ending']})"
         lines += [
             "",
-            f"  {alert['metric']}{segment and ' for '}{segment}",
+            f"  {alert['metric']}{segment and ' for '}{segment}{version}",
             f"    start  {_when(alert, 'fired', is_timed)}",
             f"    end    {end}",
             f"    depth  {alert['depth']:.3f} against {alert['baseline']:.3f}",

@@ -156,7 +156,7 @@ def test_curves_of_a_large_file_are_thinned_but_keep_their_area(run, write):
 
 @pytest.mark.parametrize("prevalence", [0.001, 0.1])
 def test_past_the_exact_limit(prevalence):
-    events, counted = Stream(prevalence=prevalence).take(1_600_000), tally.Tally(settings())
+    events, counted = Stream(prevalence=prevalence).take(1_600_000), tally.FileCounts(settings())
     for start in range(0, len(events), 100_000):
         counted.add(events[start : start + 100_000])
         assert counted.is_exact == (start + 100_000 <= tally.EXACT_SCORES)

@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -117,6 +119,21 @@ def test_stragglers_stay_where_they_are(replay, history):
     found = replay(late, "--json", **LEARN).json
     assert found["notes"] == []
     assert_as_scikit_learn(found["windows"]["10000"], late[-10_000:])
+
+
+@pytest.mark.parametrize("row", [0, 5000, 25_000])
+@pytest.mark.parametrize("stray", ["now", "a day ahead", "1970"])
+def test_one_stray_time_changes_nothing(replay, history, stray, row):
+    frame = history.copy()
+    now = int(time.time())
+    frame.loc[row, "timestamp"] = {"now": now, "a day ahead": now + 86_400, "1970": 1}[stray]
+    found, expected = (replay(each, "--json", **LEARN).json for each in (frame, history))
+    assert not any("sorted" in note for note in found["notes"])
+    assert found["end"] == expected["end"]
+    assert found["start"] == pytest.approx(expected["start"], abs=1)
+    assert found["windows"]["1h"] == expected["windows"]["1h"]
+    without_it = replay(history.drop(row), "--json", **LEARN).json
+    assert len(spans(found)) == 1 and spans(found) in (spans(expected), spans(without_it))
 
 
 def test_it_gives_the_daemons_hints(replay, history):
