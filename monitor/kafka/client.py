@@ -85,6 +85,7 @@ class NetworkClient(NetworkSelector):  # type: ignore[misc]
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(client_id=options["client_id"], slow_task_threshold_secs=0)
         self.options = options
+        self._has_started = False
         self._transports: set[Any] = set()
         self._shared: dict[Address, Any] = {}
         self._stage = ConnectionStage.FIRST_REQUEST
@@ -104,7 +105,10 @@ class NetworkClient(NetworkSelector):  # type: ignore[misc]
 
     def begin(self, work: Callable[..., Awaitable[Any]], *arguments: Any) -> Any:
         """Run a coroutine function on the loop. Returns a kafka-python future."""
-        self.start()
+        # Only once: a coroutine that ends during `close` may still call this.
+        if not self._has_started:
+            self._has_started = True
+            self.start()
         return self.call_soon_with_future(work, *arguments)
 
     async def connect(self, address: Address) -> BrokerConnection:

@@ -6,16 +6,20 @@ import random
 import socket
 import threading
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 from kafka.errors import KafkaError
 
+from monitor.config.schema import KafkaSettings
 from monitor.kafka import client, reader
 from monitor.kafka.client import Consumer
+from monitor.kafka.error_hints import Address, BrokerError
+from monitor.kafka.options import client_options
 from tests.kafka.watching import Watch, numbered
 from tests.support.brokers import PATIENCE, Mock, free_port
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, until
 from tests.support.scripted_broker import FETCH, METADATA
 
 COMMIT = 8  # the API key
@@ -99,6 +103,26 @@ def test_a_group_member_that_cannot_connect_leaks_no_thread():
     with pytest.raises(KafkaError):
         Consumer(bootstrap_servers=f"127.0.0.1:{free_port()}", bootstrap_timeout_ms=100)
     assert threading.active_count() <= before
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_work_that_is_begun_while_closing_starts_no_second_thread(scripted):
+    network = client.NetworkClient(client_options(KafkaSettings(scripted.address)))
+    scripted.edit = lambda key, data: None
+    threads = []
+
+    async def connect_and_go_on():
+        try:
+            await network.connect(Address(*scripted.server_address))
+        except BrokerError:
+            with suppress(RuntimeError):  # the loop is closed
+                network.begin(network.sleep, 0)
+            threads.append(network._io_thread)
+
+    network.begin(connect_and_go_on)
+    until(lambda: scripted.requests)
+    network.close()
+    assert until(lambda: threads, patience=10) == [None]
 
 
 def test_one_dead_bootstrap_address_does_no_harm(mock):

@@ -26,6 +26,12 @@ def test_the_daemon_is_exact_through_a_rolling_restart_and_a_killed_leader(clust
     assert survive_broker_faults(cluster, tmp_path, [*rolling_restart, (cluster.kill, LEADER)]) > 0
 
 
+def has_elected_uncleanly(cluster):
+    """The request fails if it goes to the broker that has just been killed."""
+    election = cluster.admin.elect_leaders(ElectionType.UNCLEAN, [TopicPartition("t", 0)])
+    return not election.exception(2 * PATIENCE) and cluster.partitions("t")[0].leader == 2
+
+
 def test_a_follower_is_read_until_it_stops_and_then_it_leads_without_the_last_records(cluster):
     cluster.create_topic("t", replicas=[1, 2])
     cluster.send("t", numbered(0, 10))
@@ -40,7 +46,7 @@ def test_a_follower_is_read_until_it_stops_and_then_it_leads_without_the_last_re
         cluster.kill(1)
         cluster.start(2)
         until(lambda: cluster.partitions("t")[0].leader == -1)
-        cluster.admin.elect_leaders(ElectionType.UNCLEAN, [TopicPartition("t", 0)]).result(PATIENCE)
+        until(lambda: has_elected_uncleanly(cluster))
         cluster.send("t", numbered(20, 50))  # past the reader's position
         watch.expect(numbered(0, 50))
         assert watch.gaps == [(0, "truncated", 0)]
