@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,8 +22,6 @@ from monitor.stats.histogram import (
     room_for,
 )
 from monitor.stats.sums import BINS, FN, FP, SQUARE, TN, TP, WIDTH, SavedSums
-
-T = TypeVar("T")
 
 EXACT = 1 << 60  # a size limit that no histogram reaches
 
@@ -149,12 +146,6 @@ class Batch:
     def labelled(self) -> tuple[slice | Ints, "Batch"]:
         """The rows that have a label, and those events."""
         return self._labelled or (slice(None), self)  # caching `self` would make a cycle
-
-    def in_own_rows(self, found: list[tuple[int, T]]) -> list[tuple[int, T]]:
-        """Renumber what was found at rows of `labelled`. Row -1 is no row, and stays."""
-        if self._labelled is None:
-            return found
-        return [(int(self._labelled[0][row]) if row >= 0 else row, item) for row, item in found]
 
     @cached_property
     def _labelled(self) -> "tuple[Ints, Batch] | None":

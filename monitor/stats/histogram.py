@@ -142,7 +142,7 @@ def compress(bins: Floats, out: Floats) -> int:
         return _copy(bins, out)
     positives, negatives = class_totals(bins)
     ranked = len(out) // 4
-    per_class = (len(out) - ranked - 1) / ((positives > 0) + (negatives > 0))
+    per_class = (len(out) - ranked - 1) / (2 if positives > 0 and negatives > 0 else 1)
     per_positive = per_class / positives if positives > 0 else 0.0
     per_negative = per_class / negatives if negatives > 0 else 0.0
     rank = positives + negatives  # the weight of this row and all above it

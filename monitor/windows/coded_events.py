@@ -192,12 +192,16 @@ def _encode(
         own = knots[b]
         for k in range(KNOTS):
             all_knots[slot, index, k] = own[k]
+        # A binary search for all events at once, so that no step waits for the one before.
+        found = np.zeros(BLOCK, np.int64)
+        stride = KNOTS // 2
+        while stride:
+            for i in range(BLOCK):
+                found[i] += stride & -np.int64(own[np.uint64(found[i] + stride)] <= scores[b, i])
+            stride //= 2
         for i in range(BLOCK):
             score = scores[b, i]
-            knot = 0
-            for shift in range(7):  # a binary search among 2**7 knots, with no branch
-                stride = KNOTS >> (shift + 1)
-                knot += stride * (own[np.uint64(knot + stride)] <= score)
+            knot = found[i]
             low = own[np.uint64(knot)]
             high = own[np.uint64(min(knot + 1, KNOTS - 1))]
             share = (score / 2 - low / 2) / max(high / 2 - low / 2, 5e-324)

@@ -15,7 +15,7 @@ from monitor.events import Events, Ints
 from monitor.saved import Saved
 from monitor.stats.counts import EXACT, Batch, Counts
 from monitor.windows.coded_events import BLOCK, CodedEvents, SavedCodedEvents
-from monitor.windows.resolution import FEW_SERIES, shown_bins, window_bins
+from monitor.windows.resolution import MANY_SERIES, shown_bins, window_bins
 
 Columns: TypeAlias = dict[str, NDArray[Any]]  # by the name of a field of `Events`
 
@@ -59,7 +59,7 @@ class RecentEvents:
         self._columns: Columns = {}
         self._coded: CodedEvents | None = None
         self._names = ["weight"]  # of the fields that are kept in `_columns`, if events have them
-        if capacity > FEW_SERIES + 1 and length > 2 * BLOCK:
+        if capacity > MANY_SERIES and length > 2 * BLOCK:
             self._coded = CodedEvents.empty(length, capacity)
         else:
             self._names += ["score", "label"]

@@ -1,6 +1,7 @@
 """How many bins the histograms of a window get. The more series there are, the fewer each has."""
 
-FEW_SERIES = 40  # with more than these, windows are kept in their compact forms
+FEW_SERIES = 40  # with more than these, panes are packed and small batches wait
+MANY_SERIES = 256  # with more than these, memory counts for more than speed
 
 
 def pane_bins(series: int) -> int:
@@ -9,7 +10,7 @@ def pane_bins(series: int) -> int:
         return 4096
     if series <= 16:
         return 1024
-    return 512 if series <= FEW_SERIES else 256
+    return 512 if series <= MANY_SERIES else 256
 
 
 def window_bins(series: int) -> int:
@@ -19,6 +20,6 @@ def window_bins(series: int) -> int:
 
 def shown_bins(series: int) -> int:
     """For a report, in which histograms only draw curves and measure drift."""
-    if series <= 256:
+    if series <= MANY_SERIES:
         return max(pane_bins(series) // 2, 256)
     return 128 if series <= 2048 else 64

@@ -5,8 +5,9 @@ i * width. The window at time t is every pane that ends after t - duration and s
 than t. Its metrics are read off the merged histograms of those panes. Events that are ahead of the
 clock wait out of view, in up to 64 panes; those that are furthest ahead are dropped first.
 
-The two newest panes are open: most events go there. The others are closed, which means that they
-are packed and that their merged histogram is cached. A late event may still change one.
+Nearly all events go to the two newest panes. The others are called closed, and their merged
+histogram is cached until a late event changes one. With many series, every pane but the current one
+is packed.
 
 A pane remembers the threshold at which it was counted. After a change of threshold, new events go
 to panes of their own, and the older panes' confusion cells are read off their histograms each time
@@ -29,10 +30,8 @@ from monitor.windows.pane import Pane, SavedPane, merge_evenly
 from monitor.windows.resolution import FEW_SERIES, pane_bins, shown_bins, window_bins
 from monitor.windows.waiting_events import WaitingEvents
 
-__all__ = ["PANES", "SavedTimeWindow", "TimeWindow", "pane_bins", "pane_width", "shown_bins"]
-
 PANES = 30
-OPEN_PANES = 2
+RECENT_PANES = 2
 PANES_AHEAD = 64
 
 PaneKey: TypeAlias = tuple[int, float]  # the pane's number and threshold
@@ -50,7 +49,7 @@ def pane_width(duration: int) -> int:
 class TimeWindow:
     """The events of the last `duration`, and of up to one pane more."""
 
-    def __init__(self, duration: int, threshold: float = 0.5) -> None:
+    def __init__(self, duration: int, threshold: float) -> None:
         self.duration = duration
         self.pane = pane_width(duration)
         self._threshold = threshold
@@ -79,7 +78,7 @@ class TimeWindow:
                 continue
             key = number, self._threshold
             old = self._panes[key].counts if key in self._panes else None
-            if isinstance(old, PackedCounts) and not _is_open(number, current):
+            if isinstance(old, PackedCounts) and number != current:
                 self._panes[key] = self._panes[key].merge(counts.between(at, at + used))
             else:
                 plain = old.unpacked() if isinstance(old, PackedCounts) else old
@@ -89,7 +88,7 @@ class TimeWindow:
             del self._panes[key]
         if used > FEW_SERIES:
             for key, pane in self._panes.items():
-                if not _is_open(key[0], current):
+                if key[0] != current:
                     self._panes[key] = pane.packed()
 
     def counts(self, now: int, used: int, waiting: WaitingEvents) -> Counts:
@@ -97,7 +96,7 @@ class TimeWindow:
         start = self.start(now)
         end = (now // self.pane + 1) * self.pane
         keys = sorted(key for key in self._panes if start <= key[0] * self.pane < end)
-        closed = [self._panes[key] for key in keys if not _is_open(key[0], keys[-1][0])]
+        closed = [self._panes[key] for key in keys if key[0] <= keys[-1][0] - RECENT_PANES]
         recent = [self._panes[key] for key in keys[len(closed) :]]
         stamps = [pane.stamp for pane in closed + recent]
         source = stamps, used, (waiting.stamp, start, end) if waiting else None
@@ -172,10 +171,6 @@ class TimeWindow:
                 self._closed.append(PackedCounts.of(merged, size) if used > FEW_SERIES else merged)
             self._closed_from = source
         return self._closed
-
-
-def _is_open(number: int, current: int) -> bool:
-    return current - OPEN_PANES < number <= current
 
 
 @kernel

@@ -95,14 +95,7 @@ class Windows:
             waiting=self._waiting.snapshot(),
         )
 
-    def restore(
-        self,
-        saved: SavedWindows,
-        *,
-        new_times: bool,
-        new_challengers: bool,
-        new_threshold: bool = False,
-    ) -> None:
+    def restore(self, saved: SavedWindows, *, new_times: bool, new_challengers: bool) -> None:
         """The flags say which settings have changed since `saved` was counted."""
         if self._by_count and saved.by_count:
             columns = dict(saved.by_count.columns)

@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from monitor.core.monitor import Monitor
 from monitor.events import HOUR, Coded
+from monitor.saved import to_snapshot
 from monitor.stats.counts import Batch, Counts
 from monitor.stats.histogram import NEG, POS, SCORE
 from monitor.stats.sums import AUC, COUNT
@@ -15,8 +16,8 @@ from tests.support import truth
 from tests.support.streams import START, Stream, events, settings
 from tests.windows.helpers import confusion, fed, restarted
 
-MANY = 70  # segments, which is more than one chunk
-KEYS = {"segment_by": ["s"], "windows": [50, 1500, 10_000, "1h"]}
+MANY = 260  # segments, which is enough for the fewest bins
+KEYS = {"segment_by": ["s"], "max_segments": 300, "windows": [50, 1500, 10_000, "1h"]}
 
 EXTREMES = {
     "whole_range": lambda random: np.sinh(random.uniform(-700, 700, 5000)),
@@ -83,16 +84,16 @@ def test_any_order_weights_and_restarts(seed):
 @pytest.mark.parametrize("changed", [{"windows": [5000]}, {"windows": [900]}, {"max_segments": 30}])
 def test_a_count_window_keeps_its_events_in_another_geometry(changed):
     plain = Stream().take(30_000, segments=["0", "1"])
-    keys = {"segment_by": ["s"], "windows": [10_000]}
+    keys = KEYS | {"windows": [10_000]}
     monitor = restarted(fed(plain[:25_000], **keys), **keys | changed)
     assert_right(monitor.report(), plain[:25_000], codes=(0, 1))
-    monitor = restarted(monitor, **keys | changed | {"max_segments": 200})
+    monitor = restarted(monitor, **keys | changed | {"max_segments": 300})
     monitor.add(plain[25_000:])
     assert_right(monitor.report(), plain, codes=(0, 1))
 
 
 def test_a_new_time_window_starts_empty_while_events_wait():
-    stream = Stream().take(1000, segments=MANY)
+    stream = Stream().take(1000, segments=100)
     monitor = fed(stream, segment_by=["s"], windows=["1h"])
     windows = restarted(monitor, segment_by=["s"], windows=["1h", "2h"]).report().segments.windows
     assert [windows[name].sums[:, COUNT].sum() for name in ("1h", "2h")] == [1000, 0]
@@ -128,7 +129,7 @@ def test_a_coded_event_stays_on_its_side_of_the_threshold(name):
     random = np.random.default_rng(0)
     stream = events(EXTREMES[name](random), random.random(5000) < 0.3)
     for threshold in np.sort(stream.score)[[0, 1000, 4000, -1]].tolist():
-        ring = RecentEvents(4500, 100, threshold)
+        ring = RecentEvents(4500, 300, threshold)
         ring.add(Batch(stream, threshold), np.full(5000, 7), 8)
         kept = ring.last(7, 4500)
         assert np.array_equal(kept.label, stream.label[-4500:])
@@ -136,13 +137,8 @@ def test_a_coded_event_stays_on_its_side_of_the_threshold(name):
         assert np.isfinite(kept.score).all()
 
 
-def test_a_full_segment_saves_about_100_kb_of_windows():
-    segments = 50
-    monitor = Monitor(settings(segment_by=["s"], max_segments=segments))
-    stream = Stream()
-    for seconds in [2880] * 31 + [120] * 31:
-        stream.rate = 320 * segments / seconds
-        monitor.add(stream.take(320 * segments, segments=segments))
-    saved = monitor.snapshot()
-    arrays = [v for key, v in saved.items() if "segments/" in key and "/windows/" in key]
-    assert 60e3 < sum(getattr(array, "nbytes", 0) for array in arrays) / segments < 105e3
+def test_a_full_pane_packs_into_under_5_bytes_a_row():
+    stream = Stream().take(320 * MANY, segments=MANY)
+    counts = Batch(stream, 0.5).count(stream.segment.codes.astype(np.int64), MANY, 256)
+    saved = to_snapshot(PackedCounts.of(counts, 256).snapshot())
+    assert sum(getattr(value, "nbytes", 0) for value in saved.values()) < 5 * len(counts.bins)

@@ -1,6 +1,10 @@
 """Windows against scikit-learn on the same events."""
 
+import json
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from monitor.core.monitor import Monitor
 from monitor.events import HOUR, SECOND, Coded
+from monitor.stats.counts import Counts
 from monitor.stats.metrics import METRICS
 from monitor.stats.sums import COUNT
 from tests.support import truth
@@ -194,7 +199,9 @@ def test_segments_past_the_cap_share_one_series():
 
 def test_an_idle_segment_expires_and_frees_its_place():
     monitor = fed(events([0.9, 0.9], [1, 1], segment=named("ab")), segment_by=["s"], max_segments=2)
-    monitor.add(events([0.1, 0.1], [0, 0], [START + 200_000] * 2, segment=named("cb")))
+    later = [START + 200_000]
+    monitor.add(events([0.1] * 50, [-1] * 50, later * 50, segment=named("b" * 50)))  # moves time
+    monitor.add(events([0.1, 0.1], [0, 0], later * 2, segment=named("cb")))
     report = monitor.report()
     assert set(report.slots) == {("b",), ("c",)}
     assert confusion(report.segments, "10000", report.slots["c",]) == [1, 0, 0, 0]
@@ -213,3 +220,13 @@ def test_a_right_where_is_not_blamed_for_rejections():
     monitor = Monitor(settings())
     monitor.skip(10, {"missing_score": 5})
     assert monitor.report().state == "no_events"
+
+
+def test_histograms_are_the_same_without_the_compiler():
+    script = (
+        "from tests.support.streams import Stream; from monitor.stats.counts import Counts;"
+        "print(Counts.of(Stream().take(400), 0.5, 64).bins.tolist())"
+    )
+    interpreted = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=interpreted)
+    assert json.loads(printed) == Counts.of(Stream().take(400), 0.5, 64).bins.tolist()
