@@ -18,7 +18,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from monitor.compiled import kernel
 from monitor.events import DAY, HOUR, Bools, Coded, Floats, Ints
 from monitor.saved import Saved
 from monitor.segments.frequent import FrequentValues, SavedFrequentValues
@@ -109,8 +111,10 @@ class Slots:
         """
         used = len(self.keys)
         self._halve(int(clock[-1]) // DAY)
-        # These two have an item for each of the column's distinct values.
-        events = np.bincount(segment.codes, count, len(segment.values)).round().astype(np.int64)
+        # These three have an item for each of the column's distinct values.
+        events, last_row = _tally(np.ascontiguousarray(segment.codes), len(segment.values))
+        if count is not None:
+            events = np.rint(np.bincount(segment.codes, count, len(events))).astype(np.int64)
         slots = self._look_up(segment)
         self.active[slots[(slots >= 0) & (events > 0)]] = True
         opened = self._fill_free_places(segment, slots) if events[slots < 0].any() else []
@@ -129,10 +133,12 @@ class Slots:
                 self._last_seen[self.overflow] = clock[-1]
             slots[slots < 0] = self.overflow
 
-        slot = slots[segment.codes]
-        self._last_seen[slot] = clock
-        self.active[slots[events > 0]] = True
-        return Placement(slot, opened, vacated=[each for each in opened if each < used])
+        is_present = last_row >= 0
+        self._last_seen[slots[is_present]] = 0  # `__other__` takes the latest of several values
+        np.maximum.at(self._last_seen, slots[is_present], clock[last_row[is_present]])
+        self.active[slots[is_present]] = True
+        vacated = [slot for slot in opened if slot < used]
+        return Placement(slots.take(segment.codes), opened, vacated)
 
     def retire(self, now: int) -> list[int]:
         """Take the segments that have been idle for too long out of view, and give their slots."""
@@ -228,3 +234,14 @@ class Slots:
         self._slots[key] = slot
         self._events[slot] = self._candidates.pop(key)
         return slot
+
+
+@kernel
+def _tally(codes: NDArray[np.int32], values: int) -> tuple[Ints, Ints]:
+    """How many rows have each value, and the last of them, which is -1 if there is none."""
+    rows = np.zeros(values, np.int64)
+    last_row = np.full(values, -1, np.int64)
+    for row in range(len(codes)):
+        rows[np.uint64(codes[row])] += 1
+        last_row[np.uint64(codes[row])] = row
+    return rows, last_row
