@@ -40,7 +40,7 @@ ENOUGH_LABELS = 400  # to show that none of note are absent
 LOOK_AGAIN_AFTER = 1.25  # times the length of a partition's silence at the last look
 
 
-class Gap(Saved, frozen=True):
+class LabelGap(Saved, frozen=True):
     start: int
     end: int
     cause: Cause | None  # None for a pause that is the feed's habit, which leaves nothing out
@@ -72,7 +72,7 @@ class Silence(Saved, frozen=True):
 
 
 class SavedGaps(Saved, frozen=True):
-    gaps: list[Gap]
+    gaps: list[LabelGap]
     silences: list[Silence]
     usual: RecentCoverage
     waived_until: int
@@ -93,7 +93,7 @@ class Gaps:
     def __init__(self, join: Join, doubts: Doubts) -> None:
         self._join = join
         self._doubts = doubts
-        self._gaps: list[Gap] = []  # by their start
+        self._gaps: list[LabelGap] = []  # by their start
         self._silences: list[Silence] = []
         self._usual = RecentCoverage(NONE, NONE)
         self.waived_until = 0  # no label up to this time is too late
@@ -107,7 +107,7 @@ class Gaps:
 
     def add(self, start: int, end: int, cause: Cause | None, steps: int = MOST_STEPS) -> None:
         """Gaps that overlap become one, under the cause of the longest."""
-        gap = Gap(start, end, cause, steps if cause else 0, checked_until=0, is_short=False)
+        gap = LabelGap(start, end, cause, steps if cause else 0, checked_until=0, is_short=False)
         others = []
         for other in self._gaps:
             is_fresh = not other.checked_until and (other.cause is None) == (cause is None)

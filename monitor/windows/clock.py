@@ -23,7 +23,6 @@ clock has two answers for them:
 """
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -75,16 +74,6 @@ class EventClock:
     def __init__(self, saved: SavedClock | None = None) -> None:
         values = [getattr(saved, name) if saved else 0 for name in FIELDS]
         self._state = np.array(values, np.int64)
-
-    @classmethod
-    def at(cls, reading: int, start: int = 0) -> Self:
-        """A clock that many events have brought to `reading`."""
-        clock = cls()
-        clock._state[[READING, LATEST, PREVIOUS]] = reading
-        clock._state[START] = start
-        clock._state[ROWS] = 1
-        clock._state[SUPPORT] = QUORUM
-        return clock
 
     @property
     def reading(self) -> int:

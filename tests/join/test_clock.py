@@ -19,6 +19,12 @@ def arrivals(random, size, gap, start=START):
     return start + np.cumsum(random.exponential(gap, size)).astype(np.int64)
 
 
+def settled_at(time):
+    clock = EventClock()
+    clock.advance(np.full(QUORUM, time))
+    return clock
+
+
 def history(random, size=600):
     """Dense or sparse, and a little out of order."""
     gap = random.choice([SECOND // 100, SECOND, 60 * SECOND, HOUR // 4])
@@ -125,13 +131,13 @@ def test_a_real_jump_is_believed_on_a_quorum_of_events_or_of_a_summary():
     assert (found.reading[100 : 99 + QUORUM] == before[-1]).all()
     np.testing.assert_array_equal(found.reading[99 + QUORUM :], after[QUORUM - 1 :])
 
-    clock = EventClock.at(START)
+    clock = settled_at(START)
     found = clock.advance(np.array([NOW, START, NOW]), np.array([1.0, 500.0, 500.0]))
     assert found.reading.tolist() == [START, START, NOW]
 
 
 def test_idle_time_vouches_for_that_much_and_no_more():
-    clock = EventClock.at(START)
+    clock = settled_at(START)
     clock.wait(HOUR)
     found = clock.advance(np.array([START + DAY, START + HOUR, START + 2 * HOUR]))
     assert found.reading.tolist() == [START, START + HOUR, START + HOUR]
