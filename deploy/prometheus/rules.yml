@@ -24,10 +24,10 @@ groups:
           )
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.monitor }}: {{ $labels.metric }} has decayed"
+          summary: "{{ $labels.monitor }}: {{ $labels.metric }} has decayed{{ with $labels.version }} in version {{ . }}{{ end }}"
           description: |-
-            {{ $own := printf "{job=%q,namespace=%q,monitor=%q,metric=%q}[15m]"
-                 $labels.job $labels.namespace $labels.monitor $labels.metric -}}
+            {{ $own := printf "{job=%q,namespace=%q,monitor=%q,metric=%q,version=%q}[15m]"
+                 $labels.job $labels.namespace $labels.monitor $labels.metric $labels.version -}}
             {{ $labels.metric }} is significantly worse
             {{- with printf "last_over_time(scorewatch_alert_value%s)" $own | query -}}
               : {{ . | first | value | printf "%.3f" }}
@@ -38,9 +38,6 @@ groups:
             {{- with printf "floor(last_over_time(scorewatch_alert_since_timestamp_seconds%s))" $own | query -}}
               , since {{ . | first | value | humanizeTimestamp }}
             {{- end }}.
-            {{- range printf "max by (version) (last_over_time(scorewatch_version_alert_firing%s))" $own | query }}
-              {{- printf " It fires for version %q." .Labels.version }}
-            {{- end }}
           runbook_url: docs/runbook.md#scorewatchmodeldecay
 
       - alert: ScorewatchSegmentDecay
@@ -64,7 +61,9 @@ groups:
 
       - alert: ScorewatchExplainedDrop
         expr: |
-          max without (instance, pod) (last_over_time(scorewatch_explained_drop_firing[15m])) == 1
+          max without (instance, pod) (
+            last_over_time(scorewatch_explained_drop_firing{cause!="retired_version"}[15m])
+          ) == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.monitor }}: {{ $labels.metric }} has dropped because the traffic changed"
@@ -93,12 +92,37 @@ groups:
           runbook_url: docs/runbook.md#scorewatchnewsegmentworse
 
       - alert: ScorewatchScoreDrift
-        expr: max without (instance, pod) (last_over_time(scorewatch_drift_firing[15m])) == 1
+        expr: |
+          max without (instance, pod) (
+            last_over_time(scorewatch_drift_firing{metric!~"canary_.*"}[15m])
+          ) == 1
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.monitor }}: scores have moved ({{ $labels.metric }})"
           description: The scores differ from the baseline's. Labels will show whether quality does.
           runbook_url: docs/runbook.md#scorewatchscoredrift
+
+      - alert: ScorewatchCanaryDiffers
+        expr: |
+          max without (instance, pod) (
+            last_over_time(scorewatch_drift_firing{metric=~"canary_.*"}[15m])
+          ) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }}: version {{ $labels.version }} is unlike the one it runs beside"
+          description: Its flag rate or estimated quality is far from the incumbent's on the same traffic.
+          runbook_url: docs/runbook.md#scorewatchcanarydiffers
+
+      - alert: ScorewatchRetiredVersionWorse
+        expr: |
+          max without (instance, pod, cause) (
+            last_over_time(scorewatch_explained_drop_firing{cause="retired_version"}[15m])
+          ) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.monitor }}: version {{ $labels.version }} had a worse {{ $labels.metric }}"
+          description: That version no longer serves, so nothing needs to be rolled back.
+          runbook_url: docs/runbook.md#scorewatchretiredversionworse
 
       - alert: ScorewatchEstimatedDecay
         expr: max without (instance, pod) (scorewatch_estimate_warning) == 1

@@ -80,7 +80,7 @@ def _alerts() -> None:
     row = np.arange(10_000)
     codes = np.where(row < 50, row, 0).astype(np.int32)
     segment = Coded(codes, [(str(code),) for code in range(50)])
-    monitor = Monitor(MonitorSettings("warm", "warm", segment_by=("s",)))
+    monitor = Monitor(MonitorSettings("warm", "warm", segment_by=("s",), max_segments=300))
     monitor.add(Events(row / 1e4, (row % 2).astype(np.int8), row * SECOND, segment))
     monitor.report()
 

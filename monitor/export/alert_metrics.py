@@ -4,9 +4,11 @@
 a gauge of its own, so that a rule on those two never pages or retrains for a change in traffic.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from monitor.alerts.alert import Alert
 from monitor.alerts.baseline_status import REFUSALS
+from monitor.core.canary import CANARY_SIGNALS
 from monitor.core.report import Report
 from monitor.events import SECOND
 from monitor.export.families import Families, LabelSet
@@ -14,6 +16,7 @@ from monitor.segments.slots import Segment
 from monitor.stats.metrics import DRIFT_SIGNALS, METRICS
 
 TRAFFIC_CAUSES = ("prevalence", "mix")
+PAGING_HELP = "1 while the model is significantly worse in a metric, or has no data."
 
 
 def add_baseline(out: Families, report: Report, own: LabelSet) -> None:
@@ -46,39 +49,35 @@ def add_baseline(out: Families, report: Report, own: LabelSet) -> None:
 
 
 def add_alerts(out: Families, report: Report, own: LabelSet) -> None:
+    """With `fields.version`, each version of the model has its own series."""
     overall = [alert for alert in report.firing if not alert.segment]
-    drops = [alert for alert in overall if not alert.is_drift]
-    metrics = report.settings.alert_metrics
+    versions: list[str | None] = [alert.version for alert in overall]
+    if report.versions:
+        versions += [*report.versions.serving, *report.versions.judged]
+    for version in dict.fromkeys(versions or [None]):
+        labels = own if version is None else {**own, "version": version}
+        alerts = [alert for alert in overall if alert.version == version]
+        _add_drops(out, report, labels, [alert for alert in alerts if not alert.is_drift])
+        drifting = {alert.metric for alert in alerts if alert.is_drift}
+        for name in [*DRIFT_SIGNALS, *(CANARY_SIGNALS if report.versions else ())]:
+            help = "1 while a signal that needs no labels has moved."
+            out.gauge("drift_firing", help, {**labels, "metric": name}, name in drifting)
+    for name, is_on in report.silences.items():
+        out.gauge("alert_firing", PAGING_HELP, {**own, "metric": name}, is_on)
 
+
+def _add_drops(out: Families, report: Report, own: LabelSet, drops: Sequence[Alert]) -> None:
     paging = {alert.metric for alert in drops if alert.pages}
-    for name, is_on in ({name: name in paging for name in metrics} | dict(report.silences)).items():
-        help = "1 while the model is significantly worse in a metric, or has no data."
-        out.gauge("alert_firing", help, {**own, "metric": name}, is_on)
-
     explained = {(alert.metric, alert.cause) for alert in drops if not alert.pages}
-    for name in metrics:
-        for cause in TRAFFIC_CAUSES:
-            help = "1 while a metric is below its baseline, and a change in traffic explains that."
-            labels = {**own, "metric": name, "cause": cause}
-            out.gauge("explained_drop_firing", help, labels, (name, cause) in explained)
-
-    drifting = {alert.metric for alert in overall if alert.is_drift}
-    for name in DRIFT_SIGNALS:
-        help = "1 while a signal that needs no labels has moved."
-        out.gauge("drift_firing", help, {**own, "metric": name}, name in drifting)
-
-    for alert in overall:
-        if alert.version is not None:
-            labels = {**own, "metric": alert.metric, "version": alert.version}
-            if alert.pages:
-                out.gauge("version_alert_firing", "1 while this version pages.", labels, 1)
-            else:
-                help = "1 while there is a warning about this version."
-                out.gauge("version_warning_firing", help, labels | {"cause": alert.cause}, 1)
-
-    # Several versions may fire for one metric. The latest alert that pages speaks for them.
-    ranked = sorted(drops, key=lambda alert: (alert.pages, alert.fired_at))
-    for alert in {alert.metric: alert for alert in ranked}.values():
+    causes = [*TRAFFIC_CAUSES, *(["retired_version"] if report.versions else [])]
+    for name in report.settings.alert_metrics:
+        labels = {**own, "metric": name}
+        out.gauge("alert_firing", PAGING_HELP, labels, name in paging)
+        for cause in causes:
+            help = "1 while a metric is below its baseline, for a cause that does not page."
+            is_on = (name, cause) in explained
+            out.gauge("explained_drop_firing", help, {**labels, "cause": cause}, is_on)
+    for alert in drops:
         labels = {**own, "metric": alert.metric}
         out.gauge("alert_value", "The metric over the span that fired.", labels, alert.value)
         help = "The baseline or floor that it fired against."

@@ -1,7 +1,7 @@
 """A status as Prometheus metrics. Families are built afresh, so retired series vanish."""
 
 from collections.abc import Callable, Iterable, Mapping
-from importlib.metadata import version
+from importlib import metadata
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.metrics_core import Metric as Family
@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from monitor.core.report import STATES, Report
 from monitor.core.series import SeriesReport
+from monitor.core.versions import VersionsReport
 from monitor.events import SECOND
 from monitor.export.alert_metrics import add_alerts, add_baseline, add_segment_alerts
 from monitor.export.families import Families, LabelSet
@@ -25,6 +26,7 @@ COUNTERS = {
     "labelled": ("events_labelled", "Predictions that were judged against a label."),
     "filtered": ("events_filtered", "Records that `where` left out."),
     "late": ("events_late", "Accepted predictions that were older than every time window."),
+    "backfilled": ("events_backfilled", "Very late events, kept out of baselines and alerts."),
     "overflowed": ("events_overflowed", "Predictions counted in the segment __other__."),
 }
 
@@ -32,7 +34,7 @@ COUNTERS = {
 class StatusCollector(Collector):
     def __init__(self, latest: Callable[[], Status | None]) -> None:
         self._latest = latest
-        self._version = version("scorewatch")
+        self._version = metadata.version("scorewatch")
 
     def collect(self) -> Iterable[Family]:
         out = Families()
@@ -109,6 +111,8 @@ def _monitor(out: Families, status: MonitorStatus) -> None:
     add_estimates(out, report, own)
     if report.labels:
         add_join(out, report.labels, own)
+    if report.versions:
+        _versions(out, report, report.versions, own)
     if report.segments:
         _segments(out, report, report.segments, own)
 
@@ -162,14 +166,29 @@ def _comparisons(out: Families, report: Report, own: LabelSet) -> None:
                 out.gauge(f"{name}_difference_{end}", help, labels, bound)
 
 
-def _segments(out: Families, report: Report, group: SeriesReport, own: LabelSet) -> None:
+def _versions(out: Families, report: Report, versions: VersionsReport, own: LabelSet) -> None:
+    for version in dict.fromkeys([*versions.serving, *versions.judged]):
+        help = "1 while this version of the model makes predictions."
+        out.gauge("version_serving", help, {**own, "version": version}, version in versions.serving)
+    series = {slot: {**own, "version": version} for version, slot in versions.judged.items()}
+    _parts(out, "version_", report, versions.quality, series)
+
+
+def _parts(
+    out: Families, prefix: str, report: Report, group: SeriesReport, series: Mapping[int, LabelSet]
+) -> None:
+    """The quality of a monitor's segments or versions."""
     settings = report.settings
-    names = settings.segment_labels
+    for name in dict.fromkeys([*settings.segment_metrics, *settings.alert_metrics]):
+        with_interval = settings.segment_intervals and METRICS[name].has_interval
+        _metric(out, prefix, METRICS[name], group, series, with_interval)
+    _confusion(out, prefix, group, series)
+
+
+def _segments(out: Families, report: Report, group: SeriesReport, own: LabelSet) -> None:
+    names = report.settings.segment_labels
     labels = {key: {**own, **dict(zip(names, key, strict=True))} for key in report.slots}
     series = {slot: labels[key] for key, slot in report.slots.items()}
     out.gauge("segments", "Segments in view.", own, len(series))
-    for name in dict.fromkeys([*settings.segment_metrics, *settings.alert_metrics]):
-        with_interval = settings.segment_intervals and METRICS[name].has_interval
-        _metric(out, "segment_", METRICS[name], group, series, with_interval)
-    _confusion(out, "segment_", group, series)
+    _parts(out, "segment_", report, group, series)
     add_segment_alerts(out, report, labels)

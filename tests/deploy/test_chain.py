@@ -133,7 +133,6 @@ def check_rules(monitoring):
     only_with_their_fault = {
         "scorewatch_kafka_gaps_total",
         "scorewatch_segment_below_overall",
-        "scorewatch_version_alert_firing",
         "scorewatch_segment_explained_drop_firing",
     }
     assert named - set(monitoring.get("label/__name__/values")) == only_with_their_fault

@@ -36,6 +36,8 @@ AUC = f'{M},metric="roc_auc"'
 DRIFT = f'{M},metric="score_drift"'
 SILENT, STALLED = f'{M},metric="no_data"', f'{M},metric="labels_stalled"'
 BRAZIL, GERMANY = f'{AUC},country="BR"', f'{AUC},country="DE"'
+V9 = 'version="v9"'
+CANARY = f'{M},metric="canary_flag_rate",{V9}'
 TOPIC = 'topic="t"'
 GAP = f'{TOPIC},reason="retention"'
 LAG = f'kafka_lag_events{{{TOPIC},partition="%d"}}'
@@ -64,13 +66,23 @@ CASES = {
     ),
     "decay names its version": Case(
         "ModelDecay",
-        {f"alert_firing{{{AUC}}}": ON, f'version_alert_firing{{{AUC},version="v9"}}': "_x10 1x9"},
-        {AUC: range(10, 20)},
         {
-            "summary": "m: roc_auc has decayed",
-            "description": 'roc_auc is significantly worse. It fires for version "v9".',
+            f"alert_firing{{{AUC},{V9}}}": ON,
+            f"alert_value{{{AUC},{V9}}}": "0.7x80",
+            f'alert_value{{{AUC},version="v1"}}': "0.1x80",
+        },
+        {f"{AUC},{V9}": range(10, 20)},
+        {
+            "summary": "m: roc_auc has decayed in version v9",
+            "description": "roc_auc is significantly worse: 0.700.",
         },
     ),
+    "a version that is gone only warns": Case(
+        "RetiredVersionWorse",
+        {f'explained_drop_firing{{{AUC},{V9},cause="retired_version"}}': ON},
+        {f"{AUC},{V9}": range(10, 20)},
+    ),
+    "a canary": Case("CanaryDiffers", {f"drift_firing{{{CANARY}}}": ON}, {CANARY: range(10, 20)}),
     "decay pages without its figures": Case(
         "ModelDecay",
         {f"alert_firing{{{AUC}}}": ON},

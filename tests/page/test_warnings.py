@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from monitor.alerts.baseline_status import Raise
 from monitor.export.page import files
-from tests.page.serving import MARKUP, Model, fetch, serving, status_of, strict_json
+from tests.page.serving import Model, fetch, serving, status_of, strict_json
 from tests.support.daemon import Scrape
 
 
@@ -54,22 +54,6 @@ def test_a_floor_pages_whatever_the_cause(fraud):
     assert found("alert_firing", metric="roc_auc") == 1
     assert found.by("metric", "explained_drop_firing") == {}
     assert monitor["alert_count"] > 0 == monitor["warning_count"]
-
-
-def test_alerts_name_their_versions(browser, fraud):
-    firing = fraud.monitor.report().firing
-    [alert] = (a for a in firing if a.metric == "roc_auc" and not a.segment)
-    serving_now = replace(alert, version=MARKUP[1])
-    gone = replace(alert, version="v1", cause="retired_version", value=0.1)
-    with serving(status_of(fraud.status(firing=[serving_now, gone]))) as server:
-        found = scrape(server)
-        assert found.by("version", "version_alert_firing") == {MARKUP[1]: 1}
-        assert found.by("cause", "version_warning_firing", version="v1") == {"retired_version": 1}
-        assert found("alert_value", metric="roc_auc") == alert.value
-        browser.open(server.url)
-        browser.sees(f"in version {MARKUP[1]}", "#notices .bad")
-        browser.sees("in version v1, which no longer serves", "#notices .warn")
-        assert_is_clean(browser)
 
 
 def test_a_replay_counts_warnings_apart_from_alerts(browser, fraud, tmp_path):

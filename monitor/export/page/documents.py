@@ -7,9 +7,11 @@ from msgspec.structs import asdict
 
 from monitor.alerts.alert import Alert, Shortfall
 from monitor.alerts.baseline_status import REFUSALS
+from monitor.core.canary import CanaryWarning
 from monitor.core.history import Timeline, Trace, judged_until, predicted_until
 from monitor.core.report import LabelReport, Report
 from monitor.core.series import SeriesReport
+from monitor.core.versions import VersionsReport
 from monitor.events import SECOND, Floats, Ints
 from monitor.export import shapes
 from monitor.export.page.figures import (
@@ -82,7 +84,7 @@ def monitor_document(
         "clock": seconds(predicted_until(report) or None),
         "counters": {
             name: report.counters[name]
-            for name in ("events", "labelled", "late", "filtered", "overflowed")
+            for name in ("events", "labelled", "late", "backfilled", "filtered", "overflowed")
         },
         "rejected": dict(report.rejected),
         # A list, since JavaScript reorders keys that look like numbers.
@@ -100,6 +102,7 @@ def monitor_document(
         "worse_than_overall": _shortfalls(report.worse_than_overall[:LISTED_ALERTS], by),
         "estimate_warnings": _shortfalls(report.estimate_warnings, by),
         "labels": report.labels and _labels(report.labels),
+        "versions": report.versions and _versions(report.versions),
         "comparisons": [_comparison(c, settings.compare) for c in report.comparisons],
     }
 
@@ -200,6 +203,21 @@ def _baseline_status(report: Report) -> Document:
     }
 
 
+def _versions(versions: VersionsReport) -> list[Document]:
+    """Those that no longer serve come first, and then the others from the oldest."""
+    gone = [version for version in versions.judged if version not in versions.serving]
+    documents = []
+    for version in [*gone, *versions.serving]:
+        slot = versions.judged.get(version)
+        windows = [
+            {"window": window, **figures(counts.sums[slot])}
+            for window, counts in versions.quality.windows.items()
+            if slot is not None
+        ]
+        documents.append({"version": version, "serving": version not in gone, "windows": windows})
+    return documents
+
+
 def _labels(labels: LabelReport) -> Document:
     return {
         "coverage": labels.coverage,
@@ -286,6 +304,7 @@ def _trace(report: Report, trace: Trace, now: int, latest: Floats, names: list[s
 def _alert(alert: Alert, segment_by: Sequence[str]) -> Document:
     return shapes.alert(alert, segment_by) | {
         "drift": alert.is_drift,
+        "incumbent": alert.incumbent if isinstance(alert, CanaryWarning) else None,
         "worst_value": None if alert.depth is None else float(alert.depth),
         "worst_segments": _shortfalls(alert.worst_segments, segment_by),
     }

@@ -12,6 +12,7 @@ const COUNTERS = {
   labelled: "Judged against a label",
   filtered: "Left out by `where`",
   late: "Older than every time window",
+  backfilled: "Backfilled, and kept out of alerts",
   overflowed: "Counted in the segment __other__",
 };
 
@@ -22,10 +23,31 @@ function showDetails(view) {
     el("div.stack", series && metricsCard(view), monitor.labels && labelsCard(monitor.labels)),
     el(
       "div.stack",
+      monitor.versions && versionsCard(view),
       comparisonsCard(view),
       inputCard(view),
       monitor.baseline && [baselineCard(view), pastCard(view)],
     ),
+  );
+}
+
+function versionsCard({ status, monitor, window }) {
+  const rows = monitor.versions.map(({ version, serving, windows }) => {
+    const figures = windows.find((own) => own.window === window);
+    const alerts = monitor.alerts.filter((alert) => alert.version === version);
+    const worst = alerts.find((alert) => alert.pages) ?? alerts[0];
+    return [
+      [version || NONE, worst && [" ", badge(...alertKind(worst))]],
+      serving ? "Yes" : "No",
+      ...monitor.alert_metrics.map((name) => fixed(figures?.metrics[name])),
+      count(figures?.events ?? 0),
+    ];
+  });
+  const titles = monitor.alert_metrics.map((name) => status.definitions[name].title);
+  return card(
+    "Model versions",
+    table(["Version", "Serving", ...titles, "Labelled"], rows),
+    note(`Of all segments · ${windowName(window)}`),
   );
 }
 
@@ -145,14 +167,14 @@ function pastCard({ status, monitor }) {
   const rows = monitor.past_alerts.map((alert) => {
     const segment = segmentOf(monitor, alert);
     const name = [
-      status.definitions[alert.metric].title,
+      alertTitle(status, alert),
       segment.length > 0 && ` for ${segmentName(monitor.segment_by, segment)}`,
       inVersion(alert),
     ];
     const options = { reveal: true, title: alert.explanation };
     return [
       [
-        link("a", { metric: alert.metric, segment, range: "all" }, options, name),
+        link("a", { metric: chartedMetric(alert), segment, range: "all" }, options, name),
         !alert.pages && [" ", badge(...alertKind(alert))],
       ],
       dateTime(alert.fired_at).slice(0, 16),

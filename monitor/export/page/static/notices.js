@@ -12,7 +12,7 @@ const SILENCES = {
 const CAUSES = {
   prevalence: "which the share of positives explains",
   mix: "which the mix of segments explains",
-  retired_version: "which no longer serves",
+  retired_version: "but that version no longer serves",
 };
 
 // Problems that are events in the data, and no mistake in the setup.
@@ -89,18 +89,21 @@ function alertBox(view, level, noun, alerts, total) {
   );
 }
 
+function headline(status, alert) {
+  const title = alertTitle(status, alert);
+  if (alert.incumbent != null) return `${title} differs from version ${alert.incumbent}'s`;
+  if (alert.metric === "score_drift") return "Scores have drifted";
+  const verbs = { higher: "fell", lower: "rose", steady: "moved" };
+  return `${title} ${verbs[status.definitions[alert.metric].better]} to ${fixed(alert.value)}`;
+}
+
 function alertLine({ status, monitor }, alert) {
   const segment = segmentOf(monitor, alert);
-  const { title, better } = status.definitions[alert.metric];
-  const verb = alert.drift || better === "steady" ? "moved" : better === "higher" ? "fell" : "rose";
-  const what =
-    alert.metric === "score_drift"
-      ? "Scores have drifted"
-      : `${title} ${verb} to ${fixed(alert.value)}`;
+  const what = headline(status, alert);
   const where = segment.length ? ` for ${segmentName(monitor.segment_by, segment)}` : "";
   const why = !alert.pages && !alert.drift && `, ${CAUSES[alert.cause]}`;
   const changes = {
-    metric: alert.metric,
+    metric: chartedMetric(alert),
     segment,
     scores: alert.drift ? "all" : null,
     range: null,

@@ -108,7 +108,7 @@ function showVerdict(level, words) {
 
 function monitorLink({ status, monitor: chosen }, monitor) {
   const [level, words] = health(monitor);
-  const name = monitor.alerts[0]?.metric ?? monitor.alert_metrics[0] ?? "roc_auc";
+  const name = monitor.alerts.map(chartedMetric)[0] ?? monitor.alert_metrics[0] ?? "roc_auc";
   const since = monitor.alerts.length
     ? `, fired ${duration(monitor.clock - monitor.alerts[0].fired_at)} ago`
     : "";

@@ -48,3 +48,9 @@ function segmentOf(monitor, alert) {
 }
 
 const inVersion = ({ version }) => version != null && ` in version ${version}`;
+
+// A canary warning compares two versions, by a signal that is named after a metric.
+const CANARY_TITLES = { canary_flag_rate: "Flag rate", canary_roc_auc: "Estimated ROC AUC" };
+const alertTitle = (status, { metric }) =>
+  CANARY_TITLES[metric] ?? status.definitions[metric].title;
+const chartedMetric = ({ metric }) => metric.replace("canary_", "");
