@@ -1,5 +1,6 @@
 """Workers and an exporter as processes, on Apache Kafka."""
 
+import signal
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -40,7 +41,7 @@ def test_workers_that_join_at_once_die_and_freeze_count_exactly(tmp_path, kafka)
 def test_a_worker_waits_for_its_topics_and_outlives_an_outage(tmp_path):
     stream = Stream(rate=1000)
     with ApacheKafka() as broker, Deployment(tmp_path, broker) as it:
-        worker = it.start("worker", start="latest")
+        worker = it.start("worker", client={"session_timeout_ms": 3000}, start="latest")
         exporter = it.start("exporter")
         worker.logged(f"nothing is read until the summary topic {SUMMARIES} is there")
         worker.when(lambda s: len(s.by("topic", "kafka_topic_missing")) == 2)
@@ -89,9 +90,11 @@ def test_a_recreated_topic_is_counted_under_start_latest(tmp_path, kafka):
         it.send(stream.take(5000))
         assert_counted_with_gaps(2)
 
-        kafka.delete_topic(TOPIC)  # and now too quickly for the worker to see it missing
+        worker.process.send_signal(signal.SIGSTOP)  # so that it never sees the topic missing
+        kafka.delete_topic(TOPIC)
         kafka.create_topic(TOPIC, 2)
         it.send(stream.take(5000))
+        worker.process.send_signal(signal.SIGCONT)
         assert_counted_with_gaps(4)
 
         worker.stop()
