@@ -50,7 +50,7 @@ class Pane:
         return Pane(self.counts.merge(more, size), self.threshold)
 
     def moved(self, slots: Sequence[int], into: int) -> "Pane":
-        """With the events of the series in `slots` handed to the series `into`, or to none."""
+        """With the events of the series in `slots` handed to `into`, or dropped for -1."""
         counts = self.counts
         has_events = (
             counts.has_events if isinstance(counts, PackedCounts) else counts.sums[:, COUNT] > 0

@@ -116,7 +116,7 @@ class TimeWindow:
         return self._shown
 
     def move(self, slots: Sequence[int], into: int) -> None:
-        """Hand the events of the series in `slots` to the series `into`."""
+        """Hand the events of the series in `slots` to the series `into`. -1 drops them."""
         for key, pane in self._panes.items():
             self._panes[key] = pane.moved(slots, into)
 

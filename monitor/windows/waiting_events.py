@@ -60,6 +60,7 @@ class WaitingEvents:
         return taken
 
     def move(self, slots: Sequence[int], into: int) -> None:
+        """Give the events of `slots` to the slot `into`, or drop them if that is -1."""
         if not self._parts:
             return
         joined = self._joined()
