@@ -89,7 +89,7 @@ class Monitor:
     def batch_size(self) -> int:
         """How many events are best added at a time."""
         segments = len(self._segments.keys) if self._segments else 0
-        return max(BATCH, min(4 * BATCH, 512 * segments))
+        return max(BATCH, min(4 * BATCH, 128 * segments))
 
     def add(self, events: Events) -> Changes:
         return self._add(events)
