@@ -22,7 +22,9 @@ SECOND = 1_000_000  # times and durations in the core are microseconds
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
 
-UNLABELLED, NEGATIVE, POSITIVE = -1, 0, 1
+UNLABELLED = -1
+NEGATIVE = 0
+POSITIVE = 1
 
 
 def pick(column: Any, rows: Rows) -> Any:
@@ -76,7 +78,7 @@ class Events:
     score: Floats
     label: Labels
     time: Ints
-    segment: Coded | None = None  # values are tuples of text, one item per `segment_by` field
+    segment: Coded | None = None  # values are tuples of text, one for each field of `grouping`
     weight: Floats | None = None
     challengers: Floats | None = None  # one column per challenger; NaN where it gave no score
     id: NDArray[np.uint64] | None = None  # a hash of the id's text, for the label join
@@ -130,7 +132,8 @@ def stable_order(keys: Ints) -> Ints:
     """`np.argsort(keys, kind="stable")`, several times faster when the keys' range is narrow."""
     if len(keys) == 0:
         return np.empty(0, np.int64)
-    low, bits = int(keys.min()), len(keys).bit_length()
+    low = int(keys.min())
+    bits = len(keys).bit_length()  # for the row's number, which is packed below its key
     if (int(keys.max()) - low).bit_length() + bits > 63:
         return np.argsort(keys, kind="stable")
     packed = keys - low

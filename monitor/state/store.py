@@ -238,7 +238,8 @@ class Store:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        directory, path = self._directory, self._directory / STATE_FILE
+        directory = self._directory
+        path = directory / STATE_FILE
         try:
             yield
         except BlockingIOError:
