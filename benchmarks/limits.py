@@ -239,7 +239,7 @@ def writes(segments, rate):
             show(f"{name}: disk writes", speed * DAY / 1000, "GB a day", 5 if segments else 2)
             return
         show(f"{name}: disk writes", speed, "MB/s", 2.5)
-        show(f"{name}: peak memory", meter.megabytes(daemon, "VmHWM"), "MB", 450)
+        show(f"{name}: peak memory, with a reload", meter.megabytes(daemon, "VmHWM"), "MB", 450)
         slowest_restart(name, traffic, daemon, min(cycles))
 
 
