@@ -1,4 +1,4 @@
-"""What happens to a topic, other than the model's decay, leaves the baseline and the pages alone."""
+"""Strays, pauses, restarts and backfill leave the baseline and the pages alone."""
 
 import numpy as np
 import pytest
