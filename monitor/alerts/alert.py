@@ -1,19 +1,16 @@
 """Alerts as values that can explain themselves."""
 
-import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
 
-from monitor.alerts.detector import Change
-from monitor.alerts.significance import shortfall
+from monitor.alerts.significance import OneLook
 from monitor.events import SECOND
 from monitor.segments.slots import Segment
 from monitor.stats.counts import Counts
-from monitor.stats.metrics import METRICS, Metric
-from monitor.stats.sums import COUNT, END, KS, START
+from monitor.stats.metrics import Metric
 
 MOVED_KS = 0.05  # beyond sampling noise, a distance that counts as "scores moved"
 
@@ -54,7 +51,7 @@ class Alert(Struct, frozen=True):
     resolved_at: int | None = None
     ending: Ending | None = None
     cause: Cause = "model"
-    expected: float | None = None  # the usual level at the span's hours, if a rhythm moves it
+    expected: float | None = None  # the level that it was held to, if that is not the baseline
     version: str | None = None  # of the model, if the alert is about one version
 
     @property
@@ -79,11 +76,16 @@ class Alert(Struct, frozen=True):
             text += f" (95% interval {self.interval[0]:.3f} to {self.interval[1]:.3f})"
         text += f" against a {self.against} of {self.baseline:.3f}, over a span of"
         text += f" {self.span_events:,} events since {format_time(self.since)}."
+        if self.expected is not None:
+            what = "these hours and this traffic" if self.pages else "these hours"
+            text += f" For {what}, {self.expected:.3f} was expected."
         if self.is_drift:
             return text
+        if self.cause == "mix":
+            text += " The mix of segments changed, which explains the drop."
         if self.prevalence:
             text += f" Prevalence changed from {self.prevalence[0]:.3g} to {self.prevalence[1]:.3g}"
-            text += ", which by itself moves precision." if self.metric == "precision" else "."
+            text += ", which explains the drop." if self.cause == "prevalence" else "."
         elif self.score_distance is not None:
             text += " Prevalence held."
         if self.score_distance is not None:
@@ -103,43 +105,18 @@ class Alert(Struct, frozen=True):
 Changes = list[tuple[int, Alert]]
 
 
-def fire(change: Change, segment: Segment, is_drift: bool) -> Alert:
-    metric, sums, baseline = change.metric, change.sums, change.baseline_sums
-    low, high = map(float, metric.intervals(sums))
-    prevalence, distance = METRICS["prevalence"], float(sums[KS])
-    has_baseline = not math.isnan(distance)
-    noise = 1.63 * math.sqrt(1 / sums[COUNT] + 1 / max(baseline[COUNT], 1))  # KS at 1%
-    return Alert(
-        metric=metric.name,
-        segment=segment,
-        is_drift=is_drift,
-        against="floor" if change.against_floor else "baseline",
-        value=float(metric.values(sums)),
-        interval=None if math.isnan(low) or metric.column == KS else (low, high),
-        baseline=change.reference,
-        depth=change.depth,
-        span_events=int(sums[COUNT]),
-        since=int(sums[START]),
-        fired_at=int(sums[END]),
-        prevalence=(float(prevalence.values(baseline)), float(prevalence.values(sums)))
-        if has_baseline and not is_drift and shortfall(prevalence, sums, baseline) > 1
-        else None,
-        score_distance=distance if has_baseline else None,
-        scores_moved=distance > max(MOVED_KS, noise),
-        cause="scores" if is_drift else "model",
-    )
-
-
 def shortfalls(
     metrics: Sequence[Metric], counts: Counts, slots: Mapping[Segment, int], reference: Counts
 ) -> list[Shortfall]:
     """Which of these series of `counts` are significantly worse than the one of `reference`."""
     found = []
     for metric in metrics:
-        values, limit = metric.values(counts.sums), float(metric.values(reference.sums[0]))
+        values = metric.values(counts.sums)
+        limit = float(metric.values(reference.sums[0]))
+        look = OneLook(metric, reference.sums[0])
         for segment, slot in slots.items():
             is_lower = metric.better * (limit - values[slot]) > metric.min_drop
-            if is_lower and shortfall(metric, counts.sums[slot], reference.sums[0]) > 1:
+            if is_lower and look.shortfall(counts.sums[slot]) > 1:
                 found.append(Shortfall(metric.name, segment, float(values[slot]), limit))
     return found
 

@@ -3,21 +3,16 @@
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from monitor.alerts.significance import MIN_EVIDENCE
-from monitor.events import DAY, Events, Snapshot, nested, part_of
+from monitor.alerts.checks import NO_CHECK
+from monitor.events import Events, Snapshot, nested, part_of
 from monitor.saved import Saved, from_snapshot, to_snapshot
 from monitor.segments.slots import Segment
-from monitor.settings import Span
 from monitor.stats.counts import Counts, SavedCounts
 
 BASELINE_BINS = 1024
 SEGMENT_BASELINE_BINS = 256
-
-ARM_PER_CLASS = 100
-ARM_PREDICTIONS = 1000  # for the drift signals, which have no classes to count
-FINAL_EVENTS, FINAL_DURATION = 50_000, DAY
 
 _PART = "baseline"
 BASELINE_KEYS = f"{_PART}/"  # what the keys of a baseline's snapshot start with
@@ -74,14 +69,23 @@ class Baseline:
         return zlib.crc32(self.labelled.bins.tobytes())
 
 
-def plan_learning(plan: Any, learn: Span | None, *, exactly: bool, labelled: bool) -> None:
-    """Fill in a `PLAN`: to learn `exactly` what the user asked for, or to arm early and grow."""
-    if learn and exactly:
-        plan["arm_events"], plan["arm_duration"] = learn.events, learn.duration
-        plan["arm_per_class"] = MIN_EVIDENCE if labelled else 0
-        return
-    plan["arm_per_class" if labelled else "arm_events"] = (
-        ARM_PER_CLASS if labelled else ARM_PREDICTIONS
-    )
-    plan["final_events"] = learn.events if learn else FINAL_EVENTS
-    plan["final_duration"] = learn.duration if learn else FINAL_DURATION
+@dataclass(frozen=True)
+class Plan:
+    """How a detector learns and judges. The fields are those of `arrays.PLAN`, in its order."""
+
+    arm_events: int = 0
+    arm_duration: int = 0
+    arm_per_class: int = 0
+    needs_true_positives: bool = False
+    final_events: int = 0
+    final_duration: int = 0
+    raising_check: int = NO_CHECK
+    learns: bool = True
+    rehearses: bool = False
+    first_level: int = 0
+    false_alarm_rate: float = 0.0
+
+    @property
+    def grows(self) -> bool:
+        """Whether the baseline arms early and grows, or has a stated length."""
+        return self.final_events + self.final_duration > 0

@@ -1,296 +1,296 @@
-"""The alert rule: after each step, look back over spans of every length, and fire or resolve."""
+"""The alert rule: whether one span of one series fires or ends an alert. See docs/alerts.md.
+
+    expected = baseline + rhythm + what prevalence and mix explain
+    drop     = how much worse than expected the span is
+
+An alert fires when
+
+    (drop - allowance - slack)² > z² * (sampling variance + WOBBLE_SHARE² * wobble) + min_drop²
+
+and it ends when a later span shows, with the same z, that the drop is gone.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from monitor.alerts.arrays import (
     AGAINST_BASELINE,
-    BASELINE,
+    AGAINST_FLOOR,
     GATHERING,
-    KEPT,
-    LEVELS,
-    OPEN,
+    IF_EARLY,
+    IF_LATE,
+    OFFSET,
     DetectorArrays,
 )
-from monitor.alerts.baseline_learning import arm_if_ready, learn_step, learn_wobble, wobble_variance
+from monitor.alerts.checks import NO_CHECK
+from monitor.alerts.rhythm import set_expected
 from monitor.alerts.significance import (
-    MIN_EVIDENCE,
-    SHARE,
-    SIZE,
-    critical_z,
-    drop,
+    counted_weight,
+    drop_scale,
     gap_variance,
-    measure,
+    has_evidence,
+    rarer_class,
+    sample_size,
+    share_of,
     strength,
-    tolerance,
+    worse_side,
 )
-from monitor.alerts.steps import CLOSED, SLOT, STEP_EVENTS
+from monitor.alerts.traffic import prevalence_shift
+from monitor.alerts.wobble import wobble_variance
 from monitor.compiled import inner_kernel
-from monitor.events import DAY, SECOND, Floats, Ints
-from monitor.stats.histogram import absorb, add_sums, clear, ks_distance, merge, read_ranks
-from monitor.stats.sums import BINS, COUNT, END, KS, START, WIDTH
+from monitor.events import DAY, Floats
+from monitor.stats.metrics import MIN_EVIDENCE
+from monitor.stats.sums import COUNT
 
-# The false-alarm budget is spent by event time, but an event is taken to last at least this long,
-# when timestamps say that it took no time, and at most this long, or a sparse stream would be
-# allowed a false alarm every few hundred events.
-SHORTEST_EVENT, LONGEST_EVENT = SECOND // 10_000, SECOND
+# Wobble is one draw for each spell of its length, however many looks fall within it, so it needs a
+# smaller z than sampling noise does. Its tails are heavier, so not much smaller.
+WOBBLE_SHARE = 0.9
+LONG_SPAN = 4000  # events; a shorter span may wobble by more than a metric's `most_wobble`
+FLOOR_SLACK = 0.06  # a floor's `min_drop` is at most this share of its distance from 0 or 1
+BELOW_BASELINE = 1 / 3  # the least part of a drop that must be a drop from the baseline itself
+SUSPECT = 0.5  # a span of this strength is too bad to end an alert
+INCIDENT_MEMORY = 24  # blocks of the level that fired, over which an incident's drop is averaged
+FADED = 1 / 3  # of the drop that fired
+TRUE_PART = 2 / 3  # of the drop that fired, which was picked for being the worst of many
+REHEARSAL_MARGIN = 1.1  # histograms are binned a little differently from one reading to the next
 
-# Looks share most of their events, so their chances do not add up. On simulated healthy streams
-# the sum overstated false alarms about eightfold; half of that is kept as a margin.
-OVERLAP = 4
-
-FLOOR_SLACK = 0.06  # at most this share of a floor's distance from 0 or 1 is tolerated
-FULL_SWING = DAY // 4  # a daily swing can reach its height in this time
-LONG_SPAN = 4000  # events; from here on, a metric's `most_wobble` holds in full
-
-# A span of one series that is being judged.
+# A span that is being judged.
 LOOK = np.dtype(
-    [(name, "i8") for name in ("slot", "level", "steps", "shortest")]
-    # `z` is the critical value. `unknown` and `swing` say how much unseen wobble is allowed for.
-    + [(name, "f8") for name in ("events", "z", "unknown", "swing")]
+    [
+        ("slot", "i8"),
+        ("level", "i8"),
+        ("steps", "i8"),
+        ("events", "f8"),
+        ("z", "f8"),
+        ("unknown_swing", "f8"),  # the part of a metric's `allowance` that still applies
+    ]
 )
 
-# An alert that fired or resolved.
-CHANGE = np.dtype(
-    [(name, "i8") for name in ("test", "firing", "against")]
-    + [("reference", "f8"), ("depth", "f8")]
+# What one check finds in a span.
+READING = np.dtype(
+    [
+        ("share", "f8"),
+        ("size", "f8"),
+        ("expected", "f8"),
+        ("slack", "f8"),
+        ("by_prevalence", "f8"),  # the part of `expected` that is due to it
+    ]
 )
 
 
 @inner_kernel
-def _wobble(arrays: DetectorArrays, look: Any, test: Any, t: int, with_baseline: bool) -> float:
-    """The harmless variance of the span, and of the period that the baseline was learned in."""
-    series, levels = arrays.series[look["slot"]], arrays.wobble[look["slot"], t]
-    total = wobble_variance(levels, look["steps"], series["steps"])
-    if with_baseline:
-        total += wobble_variance(levels, series["baseline_steps"], series["steps"])
-    most: float = test["most_wobble"] / look["z"]
-    return min(total, most * most * max(1.0, float(LONG_SPAN / look["events"])))
+def unknown_swing(age: int) -> float:
+    """A daily swing takes hours to build up, and within days it is known as wobble and rhythm."""
+    return min(1 / 3 + 2 * age / DAY, 1.0, (DAY / max(age, 1)) ** 2)
 
 
 @inner_kernel
-def _alarm(
-    arrays: DetectorArrays, look: Any, test: Any, t: int, against: int, m: float, n: float
-) -> float:
-    """Above 1 when `m` is bad enough to fire."""
-    reference = arrays.references[look["slot"], t, against]
-    m0 = reference[SHARE]
-    gap = drop(test, m, m0)
-    if not gap > 0:
-        return 0.0
-    if against == AGAINST_BASELINE:
-        tolerated = tolerance(test, m0, look["unknown"])
-        # An unseen daily swing shifts every short span, and so would multiply false alarms.
-        gap -= look["swing"] * tolerance(test, m0, 0.0)
-    else:  # some slack keeps a metric that sits on its floor from flapping
-        tolerated = min(tolerance(test, m0, 0.0), FLOOR_SLACK * min(m0, 1 - m0))
-    if gap < tolerated / 3:  # the usual case, and under every limit that callers have
-        return 0.0
-    variance = gap_variance(test, m, n, m0, reference[SIZE])
-    # A floor holds at every hour of the day, and under 0.5 wobble would change no verdict.
-    if against == AGAINST_BASELINE and strength(gap, variance, look["z"], tolerated) > 0.5:
-        variance += _wobble(arrays, look, test, t, not math.isinf(reference[SIZE]))
-    return strength(gap, variance, look["z"], tolerated)
+def take_reading(
+    arrays: DetectorArrays,
+    s: int,
+    c: int,
+    check: Any,
+    sums: Floats,
+    bins: Floats,
+    offsets: Floats,
+    reading: Any,
+) -> None:
+    """`sums` are ranked. Without a baseline, the expected level is NaN."""
+    reference = arrays.references[s, c]
+    weight = max(counted_weight(check, sums), 1e-300)
+    reading["share"] = share_of(check, sums, bins, reference["cut"])
+    reading["size"] = sample_size(check, sums, reference)
+    reading["by_prevalence"] = prevalence_shift(check, sums, bins, arrays.measured_sums[s])
+    # A dip seldom begins on the hour, and summer time moves it by one.
+    if_late = abs(offsets[c, IF_LATE] - offsets[c, OFFSET])
+    if_early = abs(offsets[c, IF_EARLY] - offsets[c, OFFSET])
+    reading["slack"] = max(if_late, if_early) / weight
+    expected = reference["share"] + reading["by_prevalence"] + offsets[c, OFFSET] / weight
+    reading["expected"] = min(max(expected, 0.0), 1.0) if reference["size"] > 0 else math.nan
 
 
 @inner_kernel
-def _has_recovered(
-    arrays: DetectorArrays, look: Any, test: Any, t: int, m: float, n: float
+def _incident_drop(verdict: Any, check: Any, reading: Any) -> float:
+    """How far a span is on the bad side of the limit that an alert fired against."""
+    limit = check["floor"] if verdict["against"] == AGAINST_FLOOR else reading["expected"]
+    return float(verdict["side"] * (limit - reading["share"]))
+
+
+@inner_kernel
+def harmless_variance(arrays: DetectorArrays, s: int, c: int, steps: int) -> float:
+    """The wobble of a span of `steps`, and of the period in which the baseline was learned."""
+    series = arrays.series[s]
+    history = series["steps"] + series["taught_steps"]
+    variance = wobble_variance(arrays.wobble, s, c, steps, history)
+    if not math.isinf(arrays.references[s, c]["size"]):
+        variance += wobble_variance(arrays.wobble, s, c, series["baseline_steps"], history)
+    return variance
+
+
+@inner_kernel
+def _wobble(arrays: DetectorArrays, look: Any, c: int, check: Any, midway: float) -> float:
+    """The span's wobble, for a proportion that has moved to `midway`."""
+    s = look["slot"]
+    usual = arrays.references[s, c]["share"]
+    # Like sampling noise, wobble grows as a proportion moves toward a half.
+    growth = max(1.0, midway * (1 - midway) / max(usual * (1 - usual), 1e-3))
+    most = check["most_wobble"] ** 2 * max(1.0, LONG_SPAN / look["events"]) / look["z"] ** 2
+    return float(
+        min(WOBBLE_SHARE**2 * growth * harmless_variance(arrays, s, c, look["steps"]), most)
+    )
+
+
+@inner_kernel
+def _baseline_alarm(arrays: DetectorArrays, look: Any, c: int, check: Any, reading: Any) -> float:
+    """Above 1 when the span is bad enough to fire. Under SUSPECT it is only a bound."""
+    s = look["slot"]
+    reference = arrays.references[s, c]
+    is_armed = arrays.series[s]["phase"] != GATHERING or math.isinf(reference["size"])
+    if not (check["has_baseline"] and is_armed and reference["size"] > 0):
+        return 0.0
+    share = reading["share"]
+    side = worse_side(check, share, reading["expected"])
+    scale = drop_scale(check, reference["share"])
+    min_drop = scale * check["min_drop"]
+    from_baseline = side * (reference["share"] - share)
+    if not from_baseline > min_drop:  # the usual case
+        return 0.0
+    # Prevalence can excuse a drop, but not make one: what raises it often raises scores too.
+    expected = reading["expected"] - side * max(0.0, side * reading["by_prevalence"])
+    drop = min(side * (expected - share), from_baseline / BELOW_BASELINE)
+    drop -= reading["slack"] + look["unknown_swing"] * scale * check["allowance"]
+    # A rhythm that expects nearly 0 or 1 is not so sure of it as that would make it seem.
+    variance = max(
+        gap_variance(share, reading["size"], expected, reference["size"]),
+        gap_variance(share, reading["size"], reference["share"], reference["size"]),
+    )
+    if strength(drop, variance, look["z"], min_drop) > SUSPECT:
+        variance += _wobble(arrays, look, c, check, (share + expected) / 2)
+    return strength(drop, variance, look["z"], min_drop)
+
+
+@inner_kernel
+def _floor_alarm(look: Any, check: Any, reading: Any) -> float:
+    """A floor holds at every hour and for any traffic. Its `min_drop` keeps it from flapping."""
+    floor = check["floor"]
+    drop = check["better"] * (floor - reading["share"])
+    if not drop > 0:
+        return 0.0
+    min_drop = drop_scale(check, floor) * check["min_drop"]
+    min_drop = min(min_drop, FLOOR_SLACK * min(floor, 1 - floor))
+    variance = gap_variance(reading["share"], reading["size"], floor, math.inf)
+    return strength(drop, variance, look["z"], min_drop)
+
+
+@inner_kernel
+def _traffic_explains(check: Any, reading: Any, model_reading: Any) -> bool:
+    """Whether the model's own part is less than half of the drop."""
+    drop = check["better"] * (reading["expected"] - reading["share"])
+    own_part = check["better"] * (model_reading["expected"] - reading["share"])
+    return bool(own_part < drop / 2)
+
+
+@inner_kernel
+def _has_recovered(arrays: DetectorArrays, look: Any, c: int, check: Any, reading: Any) -> bool:
+    """The rule for firing, turned around: the incident's level is the reference.
+
+    Healthy blocks dilute the incident's mean before they can end it. A mean that has faded shows
+    that the incident was short, and then the drop that fired says better how deep it was. Wobble
+    counts at half its deviation, so that a long enough span can always tell that drop from it.
+    """
+    verdict = arrays.verdicts[look["slot"], c]
+    incident_drop = verdict["mean_drop"]
+    if incident_drop < FADED * verdict["fired_drop"]:
+        incident_drop = TRUE_PART * verdict["fired_drop"]
+    rise = incident_drop - _incident_drop(verdict, check, reading)
+    if not rise > incident_drop / 2:
+        return False
+    share = reading["share"]
+    incident_level = min(max(share - verdict["side"] * rise, 0.0), 1.0)
+    variance = gap_variance(share, reading["size"], incident_level, math.inf)
+    if verdict["against"] == AGAINST_BASELINE:
+        variance += _wobble(arrays, look, c, check, (share + incident_level) / 2) / 4
+    return strength(rise, variance, look["z"], 0.0) > 1
+
+
+@inner_kernel
+def follow_incident(arrays: DetectorArrays, s: int, c: int, check: Any, reading: Any) -> None:
+    """Average a block of the level that fired into the incident's drop."""
+    verdict = arrays.verdicts[s, c]
+    drop = _incident_drop(verdict, check, reading)
+    if not math.isnan(drop):
+        # The span that fired counts as three blocks.
+        blocks = 3 + ((arrays.series[s]["steps"] - verdict["fired_step"]) >> verdict["fired_level"])
+        verdict["mean_drop"] += (drop - verdict["mean_drop"]) / min(blocks, INCIDENT_MEMORY)
+
+
+@inner_kernel
+def _fire(
+    arrays: DetectorArrays, look: Any, c: int, check: Any, reading: Any, against: int
+) -> None:
+    s = look["slot"]
+    verdict = arrays.verdicts[s, c]
+    side = worse_side(check, reading["share"], reading["expected"])
+    verdict["firing"] = 1
+    verdict["against"] = against
+    verdict["limit"] = check["floor"] if against == AGAINST_FLOOR else check["given"]
+    verdict["side"] = side
+    verdict["fired_step"] = arrays.series[s]["steps"]
+    verdict["fired_level"] = look["level"]
+    verdict["fired_events"] = look["events"]
+    verdict["fired_drop"] = _incident_drop(verdict, check, reading)
+    verdict["mean_drop"] = verdict["fired_drop"]
+    verdict["depth"] = reading["share"]
+
+
+@inner_kernel
+def judge(
+    arrays: DetectorArrays, look: Any, plan: Any, checks: Any, c: int, sums: Floats, readings: Any
 ) -> bool:
+    """Judge one check over one span. True if its alert fired or ended."""
     s = look["slot"]
-    verdict = arrays.verdicts[s, t]
-    against, level, size = verdict["against"], verdict["share"], verdict["size"]
-    for limit in range(2):
-        if _alarm(arrays, look, test, t, limit, m, n) > 0.5:
-            return False
-    m0 = arrays.references[s, t, against, SHARE]
-    if drop(test, m, m0) > drop(test, level, m0) / 2:
+    check = checks[c]
+    reading = readings[c]
+    verdict = arrays.verdicts[s, c]
+    now = arrays.series[s]["steps"]
+    model = check["model_check"]
+    if model != NO_CHECK and arrays.verdicts[s, model]["firing"]:
+        # A page takes the place of a warning, and its events are left out of later warnings.
+        verdict["firing"] = 0
+        verdict["since"] = now
         return False
-    # Asking as much proof to resolve as to fire keeps a marginal drop from flapping.
-    rise = drop(test, level, m0) - drop(test, m, m0)
-    variance = gap_variance(test, m, n, level, size) + _wobble(arrays, look, test, t, False)
-    if strength(rise, variance, look["z"], 0.0) > 1:
-        return True
-    # Or the incident as a whole has turned out to be nothing.
-    return _alarm(arrays, look, test, t, against, level, size) < 1 / 3
+    if now - look["steps"] < verdict["since"] or not has_evidence(check, sums, reading["size"]):
+        return False
 
+    floor_alarm = _floor_alarm(look, check, reading)
+    alarm = _baseline_alarm(arrays, look, c, check, reading)
+    if check["follows_prevalence"] and rarer_class(sums) < MIN_EVIDENCE:
+        alarm = 0.0
+    if alarm > 0:
+        wobble = arrays.wobble[look["level"], s, c]
+        if plan["rehearses"]:
+            wobble["rehearsed"] = max(wobble["rehearsed"], alarm)
+        alarm /= max(1.0, REHEARSAL_MARGIN * wobble["rehearsed"])
 
-@inner_kernel
-def _judge(arrays: DetectorArrays, look: Any, test: Any, t: int, sums: Floats) -> bool:
-    """Judge one metric over one span. True if its alert fired or resolved."""
-    s = look["slot"]
-    verdict, now = arrays.verdicts[s, t], arrays.series[s]["steps"]
-    if now - look["steps"] < verdict["since"]:
-        return False
-    m, n, _, _ = measure(test, sums, arrays.references[s, t, AGAINST_BASELINE])
-    if n < MIN_EVIDENCE or math.isnan(m):
-        return False
     if not verdict["firing"]:
-        for against in range(2):
-            if _alarm(arrays, look, test, t, against, m, n) > 1:
-                verdict["firing"], verdict["against"] = 1, against
-                verdict["fired_step"], verdict["fired_level"] = now, look["level"]
-                verdict["fired_events"], verdict["size"] = sums[COUNT], n
-                verdict["share"] = verdict["depth"] = m
-                return True
+        if alarm > 1 and (model == NO_CHECK or _traffic_explains(check, reading, readings[model])):
+            _fire(arrays, look, c, check, reading, AGAINST_BASELINE)
+        elif floor_alarm > 1 and not plan["rehearses"]:
+            _fire(arrays, look, c, check, reading, AGAINST_FLOOR)
+        return bool(verdict["firing"])
+
+    # Among the many short spans some are always worse by chance, so only longer ones set the depth.
+    is_deeper = verdict["side"] * (verdict["depth"] - reading["share"]) > 0
+    if is_deeper and sums[COUNT] >= 2 * verdict["fired_events"]:
+        verdict["depth"] = reading["share"]
+    if now - look["steps"] < verdict["fired_step"] or max(alarm, floor_alarm) > SUSPECT:
         return False
-    m0 = arrays.references[s, t, verdict["against"], SHARE]
-    if sums[COUNT] >= 2 * verdict["fired_events"] and (
-        drop(test, m, m0) > drop(test, verdict["depth"], m0)
-    ):
-        verdict["depth"] = m
-    is_new = now - look["steps"] >= verdict["fired_step"]
-    enough = is_new and sums[COUNT] >= verdict["fired_events"]
-    if enough and _has_recovered(arrays, look, test, t, m, n):
-        verdict["firing"], verdict["since"] = 0, now
-        return True
-    return False
-
-
-@inner_kernel
-def _read(arrays: DetectorArrays, s: int, bins: Floats, sums: Floats, needs_ks: bool) -> None:
-    """Fill in what the tests need of `sums`: the distance for drift, else the ranks."""
-    if not needs_ks:
-        read_ranks(bins, sums)
-    elif arrays.series[s]["phase"] == GATHERING:
-        sums[KS] = math.nan
-    else:
-        baseline = arrays.pool_bins[s, BASELINE][: int(arrays.pool_sums[s, BASELINE, BINS])]
-        sums[KS] = ks_distance(bins, baseline)
-
-
-@inner_kernel
-def _add_block(
-    arrays: DetectorArrays, s: int, level: int, tests: NDArray[Any], scratch: Floats
-) -> None:
-    """Close the newest block of a level, in the place of its oldest."""
-    number = (arrays.series[s]["steps"] >> level) - 1
-    bins, sums = arrays.block_bins[s, level, number % KEPT], arrays.block_sums[s, level]
-    new = sums[number % KEPT]
-    for t in range(len(tests)):
-        # An incident's level takes in a block as it drops out, so it lags behind a recovery.
-        verdict = arrays.verdicts[s, t]
-        is_after = (number - KEPT) << level >= verdict["fired_step"]
-        if verdict["firing"] and verdict["fired_level"] == level and is_after:
-            m, n, _, _ = measure(tests[t], new, arrays.references[s, t, AGAINST_BASELINE])
-            if not math.isnan(m):
-                verdict["size"] += n
-                verdict["share"] += (m - verdict["share"]) * n / verdict["size"]
-    clear(new)
-    if level == 0:
-        absorb(bins, new, arrays.pool_bins[s, OPEN], arrays.pool_sums[s, OPEN], scratch)
-    else:
-        for half in range(2 * number, 2 * number + 2):
-            at = s, level - 1, half % KEPT
-            absorb(bins, new, arrays.block_bins[at], arrays.block_sums[at], scratch)
-
-
-@inner_kernel
-def _learn_from_block(
-    arrays: DetectorArrays, s: int, level: int, tests: NDArray[Any], needs_ks: bool
-) -> None:
-    number, sums = (arrays.series[s]["steps"] >> level) - 1, arrays.block_sums[s, level]
-    new = sums[number % KEPT]
-    _read(arrays, s, arrays.block_bins[s, level, number % KEPT][: int(new[BINS])], new, needs_ks)
-    for t in range(len(tests)):
-        verdict = arrays.verdicts[s, t]
-        # The oldest pair, so that a drop has had time to fire before it could count as wobble.
-        if not verdict["firing"] and (number + 1 - KEPT) << level >= verdict["since"]:
-            earlier, later = sums[(number + 1) % KEPT], sums[(number + 2) % KEPT]
-            reference = arrays.references[s, t, AGAINST_BASELINE]
-            learn_wobble(tests[t], earlier, later, reference, arrays.wobble[s, t, level])
-
-
-@inner_kernel
-def _look_back(
-    arrays: DetectorArrays,
-    look: Any,
-    tests: NDArray[Any],
-    needs_ks: bool,
-    scratch: Floats,
-    changes: NDArray[Any],
-    spans: Floats,
-) -> int:
-    """Judge the last blocks of one level. Returns how many changes it wrote."""
-    s, level, changed = look["slot"], look["level"], 0
-    blocks = arrays.series[s]["steps"] >> level
-    sums, bins = spans[-1], scratch[0][:0]
-    clear(sums)
-    for length in range(1, min(KEPT, blocks) + 1):
-        at = s, level, (blocks - length) % KEPT
-        block = arrays.block_bins[at][: int(arrays.block_sums[at][BINS])]
-        bins = scratch[length % 2][: merge(bins, block, scratch[length % 2])]
-        add_sums(sums, arrays.block_sums[at])
-        # A few events in a row are too often one customer, one batch or one spell of weather.
-        if length < look["shortest"] or sums[COUNT] < STEP_EVENTS:
-            continue
-        _read(arrays, s, bins, sums, needs_ks)
-        look["steps"], look["events"] = length << level, sums[COUNT]
-        for t in range(len(tests)):
-            if _judge(arrays, look, tests[t], t, sums):
-                verdict, change = arrays.verdicts[s, t], changes[changed]
-                change["test"], change["depth"] = t, verdict["depth"]
-                change["firing"], change["against"] = verdict["firing"], verdict["against"]
-                change["reference"] = arrays.references[s, t, verdict["against"], SHARE]
-                _read(arrays, s, bins, sums, not needs_ks)
-                for column in range(WIDTH):
-                    spans[changed, column] = sums[column]
-                changed += 1
-    return changed
-
-
-@inner_kernel
-def scan(
-    arrays: DetectorArrays,
-    tests: NDArray[Any],
-    plan: Any,
-    steps: Ints,
-    step_sums: Floats,
-    step_bins: Floats,
-    look: Any,
-    scratch: Floats,
-    changes: NDArray[Any],
-    spans: Floats,
-) -> tuple[int, int]:
-    """Take in steps up to the first that changes an alert. Returns how many of each there were."""
-    needs_ks = len(tests) > 0 and tests[len(tests) - 1]["column"] == KS
-    row = changed = 0
-    for step in range(len(steps)):
-        s, pool = steps[step, SLOT], arrays.pool_sums[steps[step, SLOT], OPEN]
-        absorb(arrays.pool_bins[s, OPEN], pool, step_bins[row:], step_sums[step], scratch[0])
-        row += int(step_sums[step, BINS])
-        if not steps[step, CLOSED]:
-            continue
-        series = arrays.series[s]
-        arm_if_ready(arrays, s, tests, plan, pool[START])
-        series["steps"] += 1
-        series["events"] += pool[COUNT]
-        known_for = min(pool[END] - series["first_time"], series["events"] * LONGEST_EVENT)
-        look["slot"], look["unknown"] = s, (DAY / max(DAY, known_for)) ** 2
-        look["swing"] = look["unknown"] * min(1.0, (pool[END] - series["first_time"]) / FULL_SWING)
-        for level in range(LEVELS):
-            if series["steps"] % (1 << level):
-                break
-            _add_block(arrays, s, level, tests, scratch[0])
-            rank = level - plan["first_level"]
-            if rank < 0:
-                continue
-            _learn_from_block(arrays, s, level, tests, needs_ks)
-            # The budget is spent by time, and mostly on the short spans, which are looked at most.
-            block = arrays.block_sums[s, level, ((series["steps"] >> level) - 1) % KEPT]
-            duration = max(block[END] - block[START], block[COUNT] * SHORTEST_EVENT)
-            duration = min(duration, block[COUNT] * LONGEST_EVENT)
-            # Above the first level, the one below has judged the spans of up to two blocks.
-            look["level"], look["shortest"] = level, 1 if rank == 0 else KEPT // 2 + 1
-            part = 3 / ((rank + 3) * (rank + 4)) / (KEPT + 1 - look["shortest"])
-            look["z"] = critical_z(plan["false_alarm_rate"] * duration * part * OVERLAP)
-            changed += _look_back(
-                arrays, look, tests, needs_ks, scratch, changes[changed:], spans[changed:]
-            )
-        learn_step(arrays, s, tests, plan, scratch[0])
-        if changed:
-            return step + 1, changed
-    return len(steps), 0
+    if not _has_recovered(arrays, look, c, check, reading):
+        return False
+    verdict["firing"] = 0
+    verdict["since"] = now
+    if plan["learns"]:
+        set_expected(arrays, s, c, check)
+    return True

@@ -1,4 +1,9 @@
-"""Cutting each series' events into the steps that alerts look at."""
+"""Cutting each series' events into the steps that alerts look at.
+
+Whether a step is due depends only on its count and its age. So after each decision `cut` works out
+the first count and the first time at which the answer could change, and until then it only numbers
+events.
+"""
 
 from typing import Any
 
@@ -11,25 +16,27 @@ from monitor.events import HOUR, SECOND, Ints
 
 STEP_EVENTS = 250  # a step closes with this many events and a second of event time,
 LONGEST_STEP = HOUR  # or after this long,
-SHORT_BURST, LONG_BURST = 2500, 25_000  # or in any time with 2% of all events, within these limits
+SHORT_BURST = 2500  # or in any time with 2% of all events so far, within these limits
+LONG_BURST = 25_000
 
-SLOT, CLOSED, LAST_ROW = range(3)  # what `cut` says of each step
+# What `cut` says of each step. OPENED is the clock at its first event.
+SLOT, CLOSED, LAST_ROW, OPENED = range(4)
 
-# What `cut` keeps for each series: its open step and newest row, and how far it can go on without
-# looking at the rules. That is until a time, or until the room that it was granted is used up.
-STEP, ROW, UNTIL, ROOM, GRANTED = range(5)
+# What `cut` keeps for each series: its open step and newest row, the time until which no decision
+# is needed, and for how many more events, out of how many at the last decision.
+STEP, ROW, UNTIL, ROOM, FULL_ROOM = range(5)
 
 
 @inner_kernel
 def _burst(series: Any) -> float:
-    return float(
-        min(LONG_BURST, max(SHORT_BURST, (series["gathered"] - series["open_events"]) // 50))
-    )
+    closed_events = series["gathered"] - series["open_events"]
+    return float(min(LONG_BURST, max(SHORT_BURST, closed_events // 50)))
 
 
 @inner_kernel
 def _is_due(series: Any, plan: Any, now: int) -> bool:
-    events, age = series["open_events"], now - series["open_since"]
+    events = series["open_events"]
+    age = now - series["open_since"]
     if events == 0:
         return False
     if events >= _burst(series) or age >= (SECOND if events >= STEP_EVENTS else LONGEST_STEP):
@@ -43,9 +50,10 @@ def _is_due(series: Any, plan: Any, now: int) -> bool:
 
 
 @inner_kernel
-def _grant(series: Any, plan: Any, own: Ints) -> None:
+def _plan_next_decision(series: Any, plan: Any, own: Ints) -> None:
     """Note the first count and the first time at which `_is_due` could change its answer."""
-    events, since = series["open_events"], series["open_since"]
+    events = series["open_events"]
+    since = series["open_since"]
     is_full = events >= STEP_EVENTS
     room = (_burst(series) if is_full else STEP_EVENTS) - events
     own[UNTIL] = since + (SECOND if is_full else LONGEST_STEP)
@@ -53,22 +61,25 @@ def _grant(series: Any, plan: Any, own: Ints) -> None:
         room = min(room, plan["arm_events"] - series["gathered"])
     if since < series["begun"] + plan["arm_duration"]:
         own[UNTIL] = min(own[UNTIL], series["begun"] + plan["arm_duration"])
-    own[ROOM] = own[GRANTED] = int(room)
+    own[ROOM] = own[FULL_ROOM] = int(room)
 
 
 @inner_kernel
 def _close_if_due(series: Any, plan: Any, now: int, own: Ints, steps: Ints, n: int) -> int:
     """Bring the series up to date. Returns 1 if that took row `n` of `steps`."""
-    series["open_events"] += own[GRANTED] - own[ROOM]
-    series["gathered"] += own[GRANTED] - own[ROOM]
-    own[ROOM] = own[GRANTED] = 0
+    series["open_events"] += own[FULL_ROOM] - own[ROOM]
+    series["gathered"] += own[FULL_ROOM] - own[ROOM]
+    own[ROOM] = own[FULL_ROOM] = 0
     is_due = _is_due(series, plan, now)
     is_new = is_due and own[STEP] < 0  # all its events came in earlier calls
     step = n if is_new else own[STEP]
     if step >= 0:
-        steps[step, CLOSED], steps[step, LAST_ROW] = is_due, own[ROW]
+        steps[step, CLOSED] = is_due
+        steps[step, LAST_ROW] = own[ROW]
+        steps[step, OPENED] = series["open_since"]
     if is_due:
-        own[STEP], series["open_events"] = -1, 0.0
+        own[STEP] = -1
+        series["open_events"] = 0.0
     return int(is_new)
 
 
@@ -81,20 +92,23 @@ def cut(
     `clock` is the newest event time at each event. `count` is empty unless rows are summaries.
     """
     step_of = np.empty(len(slot), np.int64)
-    steps = np.empty((len(slot) + len(all_series) + 1, 3), np.int64)
-    state = np.zeros((len(all_series), GRANTED + 1), np.int64)
+    steps = np.empty((len(slot) + len(all_series) + 1, OPENED + 1), np.int64)
+    state = np.zeros((len(all_series), FULL_ROOM + 1), np.int64)
     for each in range(len(all_series)):
         state[each, STEP] = state[each, ROW] = -1
-    i, n, is_summary = 0, 0, len(count) > 0
+    i = n = 0
+    is_summary = len(count) > 0
     while i < len(slot):
         s = np.uint64(slot[i])
         # The rows of one summary are sorted by score, so no step may end among them.
         is_inside = is_summary and state[s, ROW] >= 0 and clock[state[s, ROW]] == clock[i]
         if (state[s, ROOM] <= 0 or clock[i] >= state[s, UNTIL]) and not is_inside:
-            series, steps[n, SLOT] = all_series[s], s
+            series = all_series[s]
+            steps[n, SLOT] = s
             n += _close_if_due(series, plan, clock[i], state[s], steps, n)
             if state[s, STEP] < 0:
-                state[s, STEP], steps[n, SLOT] = n, s
+                state[s, STEP] = n
+                steps[n, SLOT] = s
                 n += 1
             if series["open_events"] == 0:
                 series["open_since"] = clock[i]
@@ -102,13 +116,17 @@ def cut(
                 series["begun"] = clock[i]
             if series["first_time"] == 0:
                 series["first_time"] = clock[i]
-            _grant(series, plan, state[s])
-        # Neighbours mostly share a series, so go on for as long as its grant lasts.
-        first, end = i, i + 1 if is_summary else min(len(slot), i + state[s, ROOM])
-        step, until = state[s, STEP], state[s, UNTIL]
-        step_of[i], i = step, i + 1
+            _plan_next_decision(series, plan, state[s])
+        # Neighbours mostly share a series, so go on for as long as it needs no decision.
+        first = i
+        end = i + 1 if is_summary else min(len(slot), i + state[s, ROOM])
+        step = state[s, STEP]
+        until = state[s, UNTIL]
+        step_of[i] = step
+        i += 1
         while i < end and slot[np.uint64(i)] == slot[first] and clock[np.uint64(i)] < until:
-            step_of[np.uint64(i)], i = step, i + 1
+            step_of[np.uint64(i)] = step
+            i += 1
         state[s, ROW] = i - 1
         state[s, ROOM] -= count[first] if is_summary else i - first
     for last in range(len(all_series)):

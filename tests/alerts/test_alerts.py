@@ -257,7 +257,7 @@ def test_a_segment_that_fires_as_it_goes_idle_is_retired(size):
     monitor, stream = settled(segments=["a", "b"], segment_by=["s"])
     last = stream.take(size, 0.02, ["a"])
     stream.now += 3 * DAY
-    later = stream.take(10, segments=["b"])
+    later = stream.take(100, segments=["b"])
     parts = [last, later] if size == 249 else [Events.concat([last, later])]
     changes = [change for part in parts for change in monitor.add(part)]
     endings = [a.ending for a in pages(changes) if a.key == (False, "roc_auc", ("a",))]
