@@ -1,5 +1,15 @@
-"""The difference between two models, with its interval."""
+"""The difference between two models, with its interval.
 
+Paired, on the same events: DeLong's test for AUC, and the delta method for precision and recall.
+Both take the variance of each event's own contribution to the difference, so the noise that the
+models share drops out. Unpaired, on different events: the two variances add up.
+
+A variance that is estimated from few events is too often too small. With fewer than AMPLE of a
+class it is therefore taken as it would be if the models were equal, and with fewer than
+MIN_EVIDENCE there is no verdict.
+"""
+
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +19,19 @@ import numpy as np
 from monitor.events import NEGATIVE, POSITIVE, Bools, Events, Floats
 from monitor.settings import MonitorSettings
 from monitor.stats.counts import Counts
-from monitor.stats.metrics import METRICS, Z95, auc_variance, effective_size
+from monitor.stats.metrics import (
+    AMPLE,
+    METRICS,
+    MIN_EVIDENCE,
+    NEGATIVES,
+    POSITIVES,
+    Z95,
+    auc_variance,
+    effective_size,
+    hanley_mcneil_variance,
+    kish_size,
+    rarer_class,
+)
 
 COMPARED = ("roc_auc", "precision", "recall")
 CHUNK = 1 << 17  # events that are worked on at a time, so that a large test needs little memory
@@ -27,12 +49,12 @@ class Difference:
     main: float
     challenger: float
     variance: float
-    evidence: tuple[float, float] = (math.inf, math.inf)  # each model's events that it rests on
+    evidence: tuple[float, float]  # for each model, the scarcest events that it rests on
 
     @property
     def too_few(self) -> bool:
         """Whether there are too few events for a verdict. The interval, z and p are then NaN."""
-        return min(self.evidence) < 10
+        return min(self.evidence) < MIN_EVIDENCE
 
     @property
     def value(self) -> float:
@@ -40,12 +62,14 @@ class Difference:
 
     @property
     def interval(self) -> tuple[float, float]:
-        half = Z95 * math.sqrt(self.variance)
+        half = math.nan if self.too_few else Z95 * math.sqrt(self.variance)
         return self.value - half, self.value + half
 
     @property
     def z(self) -> float:
-        return self.value / math.sqrt(self.variance) if self.variance > 0 else math.nan
+        if self.too_few or not self.variance > 0:
+            return math.nan
+        return self.value / math.sqrt(self.variance)
 
     @property
     def p(self) -> float:
@@ -71,7 +95,8 @@ def paired(events: Events, challenger: Floats, threshold: float) -> dict[str, Di
 
 def by_class(events: Events, challenger: Floats) -> list[Floats]:
     """The events that count, as a chunk of positives and one of negatives."""
-    counted, columns = ~np.isnan(challenger), [events.score, challenger]
+    counted = ~np.isnan(challenger)
+    columns = [events.score, challenger]
     if events.weight is not None:
         counted &= events.weight > 0
         columns.append(events.weight)
@@ -82,29 +107,58 @@ def by_class(events: Events, challenger: Floats) -> list[Floats]:
 def paired_chunks(positives: Chunks, negatives: Chunks, threshold: float) -> dict[str, Difference]:
     """Besides a chunk, this holds one number for each event, or at most two with weights."""
     with np.errstate(all="ignore"):
-        # DeLong's test: the variance of the difference of each event's placements.
-        main, challenger, variance = _placed(positives, negatives)
-        *_, more_variance = _placed(negatives, positives)
-        return {
-            "roc_auc": Difference(main, challenger, variance + more_variance),
-            **_paired_ratios(positives, negatives, threshold),
-        }
+        main, challenger, positive_variance, positive_size = _placed(positives, negatives)
+        _, _, negative_variance, negative_size = _placed(negatives, positives)
+        rarer = min(positive_size, negative_size)
+        auc = Difference(main, challenger, positive_variance + negative_variance, (rarer, rarer))
+        found = {"roc_auc": auc, **_paired_ratios(positives, negatives, threshold)}
+    return {name: _about_zero(difference) for name, difference in found.items()}
+
+
+def _about_zero(paired: Difference) -> Difference:
+    """With few events, take their spread about zero, as McNemar's test does, and not their mean."""
+    size = min(paired.evidence)
+    if paired.too_few or size >= AMPLE:
+        return paired
+    return dataclasses.replace(paired, variance=paired.variance + paired.value**2 / size)
 
 
 def unpaired(main: Floats, challenger: Floats) -> dict[str, Difference]:
     """From two rows of ranked sums over different events."""
-    both, found = np.stack([main, challenger]), {}
+    both = np.stack([main, challenger])
+    found = {}
     for name in COMPARED:
         metric = METRICS[name]
         values = metric.values(both)
-        if name == "roc_auc":
-            variances = auc_variance(both)
-        else:  # Agresti and Caffo's, which is not zero at 0 or 1
-            size = effective_size(both, metric.hits + metric.misses)
-            share = (values * size + 1) / (size + 2)
-            variances = share * (1 - share) / (size + 2)
-        found[name] = Difference(float(values[0]), float(values[1]), float(variances.sum()))
+        size = metric.evidence(both)
+        variances = _auc_variances(both) if name == "roc_auc" else _share_variances(values, size)
+        evidence = np.minimum(size, rarer_class(both)) if name == "precision" else size
+        found[name] = Difference(
+            main=float(values[0]),
+            challenger=float(values[1]),
+            variance=float(variances.sum()),
+            evidence=(float(evidence[0]), float(evidence[1])),
+        )
     return found
+
+
+def _share_variances(values: Floats, size: Floats) -> Floats:
+    """Agresti and Caffo's, which is not zero at 0 or 1. A small arm's is at least the mean's."""
+    with np.errstate(all="ignore"):
+        share = (values * size + 1) / (size + 2)
+        mean = (values * size).sum() / size.sum()
+        least = np.where(size < AMPLE, mean * (1 - mean) / (size - 1), 0)
+    return np.maximum(share * (1 - share) / (size + 2), least)
+
+
+def _auc_variances(both: Floats) -> Floats:
+    """DeLong's, but for a small arm no less than Hanley and McNeil's at the two arms' mean."""
+    with np.errstate(all="ignore"):
+        size = rarer_class(both)
+        mean = (METRICS["roc_auc"].values(both) * size).sum() / size.sum()
+        sizes = effective_size(both, POSITIVES), effective_size(both, NEGATIVES)
+        least = np.where(size < AMPLE, hanley_mcneil_variance(mean, *sizes), 0)
+    return np.maximum(auc_variance(both), least)
 
 
 def compare_segments(
@@ -120,19 +174,26 @@ def compare_segments(
     ]
 
 
-def _placed(own: Chunks, other: Chunks) -> tuple[float, float, float]:
-    """One class among the other: each model's mean placement, and the variance of their gap."""
+def _placed(own: Chunks, other: Chunks) -> tuple[float, float, float, float]:
+    """One class among the other.
+
+    Returns each model's mean placement, the variance of their gap, and the class's effective size.
+    """
     ranks = _Ranks(other, MAIN)
     by_main = [ranks.share_below(chunk[MAIN]) for chunk in own]
     del ranks  # one model's at a time
-    ranks, sums = _Ranks(other, CHALLENGER), np.zeros(5)
-    for chunk, a in zip(own, by_main, strict=True):
-        b, w = ranks.share_below(chunk[CHALLENGER]), _weights(chunk)
-        sums += [(w * term).sum() for term in (1, w, a, b, (b - a) ** 2)]
-    size = sums[0] ** 2 / sums[1]
+    ranks = _Ranks(other, CHALLENGER)
+    sums = np.zeros(5)
+    for chunk, of_main in zip(own, by_main, strict=True):
+        of_challenger = ranks.share_below(chunk[CHALLENGER])
+        weight = _weights(chunk)
+        terms = 1, weight, of_main, of_challenger, (of_challenger - of_main) ** 2
+        sums += [(weight * term).sum() for term in terms]
+    size = float(kish_size(sums[0], sums[1]))
     main, challenger, square = (sums[2:] / sums[0]).tolist()
     spread = np.maximum(square - (challenger - main) ** 2, 0)
-    return main, challenger, float(spread / (size - 1)) if size > 1 + 1e-9 else math.nan
+    variance = float(spread / (size - 1)) if size > 1 + 1e-9 else math.nan
+    return main, challenger, variance, size
 
 
 class _Ranks:
@@ -140,9 +201,11 @@ class _Ranks:
 
     def __init__(self, chunks: Chunks, model: int) -> None:
         shapes = [chunk.shape for chunk in chunks]
-        self._score, end = np.empty(sum(size for _, size in shapes)), 0
+        self._score = np.empty(sum(size for _, size in shapes))
+        end = 0
         for chunk in chunks:
-            start, end = end, end + chunk.shape[1]
+            start = end
+            end += chunk.shape[1]
             self._score[start:end] = chunk[model]
         self._score.sort()
         self._mass = None  # with weights: their sum below each place
@@ -156,7 +219,8 @@ class _Ranks:
 
     def share_below(self, score: Floats) -> Floats:
         """A tie counts as half."""
-        order, shares = score.argsort(), np.empty(len(score))  # searches in order stay in the cache
+        order = score.argsort()  # searches in order stay in the cache
+        shares = np.empty(len(score))
         low = self._score.searchsorted(score[order], "left")
         high = self._score.searchsorted(score[order], "right")
         if self._mass is None:
@@ -176,21 +240,36 @@ def _paired_ratios(positives: Chunks, negatives: Chunks, threshold: float) -> di
             mass += np.bincount(cell, w, 8)
             squares += np.bincount(cell, w * w, 8)
     is_positive, *flags = (np.arange(8) & bit > 0 for bit in (4, 2, 1))
+
+    def size(cells: Bools) -> float:
+        return float(kish_size(mass[cells].sum(), squares[cells].sum()))
+
+    rarer = min(size(is_positive), size(~is_positive))
+    precision = _ratio([(f & is_positive, f) for f in flags], mass, squares)
+    recall = _ratio([(f & is_positive, is_positive) for f in flags], mass, squares)
     return {
-        "precision": _ratio([(f & is_positive, f) for f in flags], mass, squares),
-        "recall": _ratio([(f & is_positive, is_positive) for f in flags], mass, squares),
+        "precision": Difference(
+            *precision, (min(size(flags[0]), rarer), min(size(flags[1]), rarer))
+        ),
+        "recall": Difference(*recall, (size(is_positive), size(is_positive))),
     }
 
 
-def _ratio(models: list[tuple[Bools, Bools]], mass: Floats, squares: Floats) -> Difference:
-    """The delta method, from each model's cells of hits and those that they are a share of."""
-    values, influence = [], []
-    for hit, counts in models:
-        total = mass[counts].sum()
+def _ratio(
+    models: list[tuple[Bools, Bools]], mass: Floats, squares: Floats
+) -> tuple[float, float, float]:
+    """Both values and the variance of their difference, by the delta method.
+
+    Each model has its cells of hits, and the cells that those are a share of.
+    """
+    values = []
+    influence = []
+    for hit, counted in models:
+        total = mass[counted].sum()
         values.append(float(mass[hit].sum() / total))
-        influence.append((hit - values[-1] * counts) / total)
+        influence.append((hit - values[-1] * counted) / total)
     variance = (squares * (influence[1] - influence[0]) ** 2).sum()
-    return Difference(values[0], values[1], float(variance))
+    return values[0], values[1], float(variance)
 
 
 def _weights(chunk: Floats) -> Floats:

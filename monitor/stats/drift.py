@@ -18,7 +18,8 @@ def psi(bins: Floats, baseline: Floats) -> float:
     mass = np.cumsum(baseline[:, POS] + baseline[:, NEG])
     deciles = np.searchsorted(mass, mass[-1] * np.arange(1, PSI_BINS) / PSI_BINS)
     edges = np.unique(baseline[deciles, SCORE])
-    actual, expected = _shares(bins, edges), _shares(baseline, edges)
+    actual = _shares(bins, edges)
+    expected = _shares(baseline, edges)
     return float(((actual - expected) * np.log(actual / expected)).sum())
 
 

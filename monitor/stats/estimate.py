@@ -17,7 +17,7 @@ def calibrate(bins: Floats) -> tuple[Floats, Floats]:
     for _, positives, negatives in bins.tolist():
         pool = positives, positives + negatives, 1
         while pools and pools[-1][0] * pool[1] >= pool[0] * pools[-1][1]:
-            last = pools.pop()
+            last = pools.pop()  # its share of positives is no lower, so the two are pooled
             pool = last[0] + pool[0], last[1] + pool[1], last[2] + pool[2]
         pools.append(pool)
     hits, sizes, lengths = np.array(pools).T
@@ -26,7 +26,8 @@ def calibrate(bins: Floats) -> tuple[Floats, Floats]:
 
 def estimate(predictions: Counts, calibration: tuple[Floats, Floats], threshold: float) -> Counts:
     """Ranked counts of one series, in which each event is positive in part."""
-    bins, sums = predictions.bins.copy(), predictions.sums.copy()
+    bins = predictions.bins.copy()
+    sums = predictions.sums.copy()
     mass = bins[:, POS] + bins[:, NEG]
     bins[:, POS] = mass * np.interp(bins[:, SCORE], *calibration)
     bins[:, NEG] = mass - bins[:, POS]
