@@ -68,12 +68,14 @@ def _alerts() -> None:
     from monitor.events import SECOND, Coded, Events
     from monitor.settings import MonitorSettings
 
-    row = np.arange(1500)
+    row = np.arange(6000)
     label = (row % 2).astype(np.int8)
-    score = np.where(row < 1000, label, 1 - label) + row / 1e4
-    segment = Coded(np.zeros(len(row), np.int32), [("",)])
-    monitor = Monitor(MonitorSettings("warm", "warm", segment_by=("s",), max_segments=1))
-    monitor.add(Events(score, label, row * SECOND, segment))
+    is_second_segment = row % 7 == 0  # whose scores are unlike those of the first
+    score = np.where(row < 5000, label, 1 - label) + row / 1e4 + is_second_segment
+    segment = Coded(is_second_segment.astype(np.int32), [("a",), ("b",)])
+    entity = (row + 1).astype(np.uint64)
+    monitor = Monitor(MonitorSettings("warm", "warm", segment_by=("s",), max_segments=2))
+    monitor.add(Events(score, label, row * SECOND, segment, entity=entity))
     monitor.report().drift("1h")
 
     # Many segments keep their windows in compact forms, which have kernels of their own.
