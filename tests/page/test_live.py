@@ -223,7 +223,7 @@ def test_a_dark_phone_and_a_keyboard(browser, marked_up):
 
 def test_a_new_metric_needs_no_change_to_the_page(browser, fraud, monkeypatch):
     for table in METRICS, CHARTED:
-        monkeypatch.setitem(table, "npv", Metric("npv", "NPV", "Help.", (TN,), (FN,)))
+        monkeypatch.setitem(table, "npv", Metric("npv", "NPV", "Help.", 1 << TN, 1 << FN))
     last = Events.concat(fraud.events)[-5000:]
     with serving(status_of(fraud.status())) as server:
         browser.open(server.url)

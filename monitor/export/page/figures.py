@@ -11,11 +11,9 @@ from monitor.export.shapes import Document, quality
 from monitor.stats.metrics import (
     DRIFT_SIGNALS,
     METRICS,
-    NEGATIVES,
-    POSITIVES,
-    RATIO,
+    MIN_EVIDENCE,
     Metric,
-    effective_size,
+    rarer_class,
 )
 from monitor.stats.sums import COUNT
 
@@ -25,7 +23,6 @@ if TYPE_CHECKING:  # importing it loads Numba
 CHARTED = METRICS | DRIFT_SIGNALS
 WITH_INTERVAL = [name for name, metric in METRICS.items() if metric.has_interval]
 DIGITS = 5  # in long columns, which are only drawn or ranked
-MIN_RANKED = 10  # events that a segment's metric must rest on, for the segment to be ranked
 NO_BINS = np.empty((0, 3))
 
 
@@ -69,7 +66,8 @@ def segment_table(
     for name, own in baselines.items():
         metric = METRICS[name]
         reference = np.where(np.isnan(own), overall[name], own)
-        too_few = _evidence(metric, sums) < MIN_RANKED
+        evidence = rarer_class(sums) if metric.formula else metric.evidence(sums)
+        too_few = evidence < MIN_EVIDENCE
         shortfall = np.where(too_few, np.nan, _sure_shortfall(metric, sums, reference))
         metrics[name] = columns(metric, sums) | {
             "baseline": own.round(DIGITS).tolist(),
@@ -79,13 +77,6 @@ def segment_table(
         }
     events = sums[:, COUNT].round().astype(np.int64).tolist()
     return {"segments": list(segments), "events": events, "metrics": metrics}
-
-
-def _evidence(metric: Metric, sums: Floats) -> Floats:
-    """How many events a metric rests on: a ratio's denominator, or else the rarer class."""
-    if metric.column == RATIO and not metric.formula:
-        return effective_size(sums, metric.hits + metric.misses)
-    return np.minimum(effective_size(sums, POSITIVES), effective_size(sums, NEGATIVES))
 
 
 def _sure_shortfall(metric: Metric, sums: Floats, reference: Floats) -> Floats:

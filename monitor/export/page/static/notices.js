@@ -91,7 +91,7 @@ function alertBox(view, level, noun, alerts, total) {
 
 function headline(status, alert) {
   const title = alertTitle(status, alert);
-  if (alert.incumbent != null) return `${title} differs from version ${alert.incumbent}'s`;
+  if (alert.incumbent != null) return `${title} is unlike the incumbent's`;
   if (alert.metric === "score_drift") return "Scores have drifted";
   const verbs = { higher: "fell", lower: "rose", steady: "moved" };
   return `${title} ${verbs[status.definitions[alert.metric].better]} to ${fixed(alert.value)}`;
