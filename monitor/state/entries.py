@@ -93,6 +93,11 @@ def describe(section: str, key: str, value: Any, page: int) -> bytes:
     return _encode(head).encode()
 
 
+def as_read_back(value: Any) -> Any:
+    """A copy, as it would come from the file: a tuple is then a list, for one."""
+    return value.copy() if isinstance(value, np.ndarray) else json.loads(_encode(value))
+
+
 def raw(array: NDArray[Any]) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 

@@ -23,7 +23,6 @@ seeded with the entry's id. A commit writes only the pages whose hash changed. F
 reused, so the file stays at the size of the largest state it has held.
 """
 
-import copy
 import fcntl
 import logging
 import os
@@ -44,7 +43,7 @@ from monitor.state.database import (
     Value,
     read_intact,
 )
-from monitor.state.entries import BLOB_PAGE, Entry
+from monitor.state.entries import BLOB_PAGE, Entry, as_read_back
 from monitor.state.log import Log
 from monitor.state.migrations import FORMAT_VERSION, migrate
 
@@ -133,7 +132,7 @@ class Store:
         if isinstance(item, Entry):
             with self._explained():
                 return self._main.read(item)
-        return None if item is None else copy.deepcopy(item.value)
+        return None if item is None else as_read_back(item.value)
 
     def put(self, section: str, key: str, value: Any) -> None:
         """Set one value and keep the rest of its section. The value must not change afterwards."""

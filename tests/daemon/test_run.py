@@ -197,6 +197,18 @@ def test_a_producer_whose_clock_is_ahead_loses_nothing(broker, tmp_path):
         daemon.when(lambda s: not s("monitor_problem", monitor="m", cause="clock_ahead"))
 
 
+def test_a_backfill_and_a_misspelt_version_are_named(broker, tmp_path):
+    old = Stream(1, start=START - 30 * 86_400).take(500)
+    broker.send("t", as_json(Stream().take(20_000)) + as_json(old), partition=0)
+    versioned = {"name": "v", "topic": "t", "fields": {"version": "scor"}}
+    with Daemon(tmp_path, broker, [{"name": "m", "topic": "t", **TIMED}, versioned]) as daemon:
+        scrape = daemon.ready()
+    assert scrape.by("cause", "monitor_problem", monitor="m") == {"backfill": 1}
+    assert "m: 500 events from 2023-10-15" in daemon.log
+    assert scrape.by("cause", "monitor_problem", monitor="v") == {"version_missing": 1}
+    assert "No event has 'scor'. Did you mean 'score'?" in daemon.log
+
+
 def test_a_taken_port_is_a_clear_error(broker, tmp_path):
     with Daemon(tmp_path / "a", broker, [{"name": "m", "topic": "t"}]) as daemon:
         daemon.ready()

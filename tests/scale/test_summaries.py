@@ -201,3 +201,15 @@ def test_a_summary_of_the_first_release_is_read():
         (("DE",), 0.9, 1, 1),
         (("US",), 0.2, 0, 2),
     ]
+
+
+def test_versions_travel_through_workers():
+    chosen = settings(segment_by=["country"], fields={"version": "model"})
+    events = Stream(rate=1000).take(8000, segments=4)
+    pairs = [("DE", "v1"), ("DE", "v2"), ("US", "v1"), ("US", "v2")]
+    events = replace(events, segment=Coded(events.segment.codes, pairs))
+    got = report(SummarisedMonitor, chosen, through_workers(chosen, events))
+    assert (set(got.slots), set(got.versions.serving)) == ({("DE",), ("US",)}, {"v1", "v2"})
+    own = events[events.segment.codes % 2 == 1]
+    sums = got.versions.quality.windows["1h"].sums[got.versions.judged["v2"]]
+    assert sums[[TN, FP, FN, TP]].tolist() == truth.confusion(own.score, own.label)
