@@ -1,6 +1,4 @@
-"""False alerts and detection delays, beside other tools' default rules on the same streams.
-
-python -m benchmarks.alerts [healthy] [delays] [volumes]
+"""False alerts and delays on independent events, beside other tools' default rules.
 
 Streams are binormal with AUC 0.85, one event a second unless stated. Consecutive alerting chunks
 count as one alert, and only drops count; both favour the peers.
@@ -8,59 +6,44 @@ count as one alert, and only drops count; both favour the peers.
 
 import copy
 import statistics
-import sys
 
 import numpy as np
 from river.drift import ADWIN
 
+from benchmarks.alerts_peers import adwin_alarms, chunk_metrics, evidently, nannyml
+from benchmarks.alerts_tables import header, row
 from monitor.core.monitor import Monitor
+from tests.support.alert_runs import HORIZON
 from tests.support.streams import Stream, settings
 
 DAY = 86_400
-PREVALENCES, DROPS = (0.01, 0.1, 0.5), (0.02, 0.05, 0.10)
-CHUNK, REFERENCE_CHUNKS = 5000, 10
-HORIZON = 200_000  # a drop that is not seen within this many events counts as seen then
-HEALTHY_RUNS, HEALTHY_EVENTS, DELAY_RUNS = 20, 2_000_000, 41
+PREVALENCES = (0.01, 0.1, 0.5)
+DROPS = (0.02, 0.05, 0.10)
+CHUNK = 5000
+REFERENCE_CHUNKS = 10
+HEALTHY_RUNS = 20
+HEALTHY_EVENTS = 2_000_000
+DELAY_RUNS = 41
 MATCHED_RATE = 0.1  # false alerts per million events
 BUDGETS = ("20d", "45d", "90d", "1y")
 
-
-def chunk_metrics(events):
-    """AUC, precision and recall of each whole chunk, as NannyML and Evidently compute them."""
-    size = len(events) // CHUNK * CHUNK
-    score, label = events.score[:size].reshape(-1, CHUNK), events.label[:size].reshape(-1, CHUNK)
-    positives, flagged = label.sum(1), score >= 0.5
-    ranks = np.take_along_axis(label, score.argsort(1), 1) @ np.arange(1.0, CHUNK + 1)
-    auc = (ranks - positives * (positives + 1) / 2) / (positives * (CHUNK - positives))
-    hits = (flagged & (label == 1)).sum(1)
-    return np.column_stack([auc, hits / flagged.sum(1), hits / positives])
-
-
-def nannyml(chunks, deviations=3.0):
-    """Its default threshold: the reference chunks' mean less three standard deviations."""
-    reference = chunks[:REFERENCE_CHUNKS]
-    return chunks[REFERENCE_CHUNKS:] < reference.mean(0) - deviations * reference.std(0)
-
-
-def evidently(chunks):
-    """Its default test: within 20% of the reference."""
-    return chunks[REFERENCE_CHUNKS:] < 0.8 * chunks[:REFERENCE_CHUNKS].mean(0)
+# The row "scorewatch, any metric" of `delays` at commit 06e9ef6, whose rule knew nothing of rhythms
+# and traffic, by drop and prevalence. Today's may be a tenth longer at most.
+RELEASED_DELAYS = {
+    0.02: (HORIZON, 22_400, 6200),
+    0.05: (37_400, 4600, 1000),
+    0.10: (9800, 1100, 400),
+}
 
 
 def episodes(alerting):
     return int((np.diff(alerting.astype(int), axis=0, prepend=0) == 1).sum())
 
 
-def adwin_alarms(detector, events):
-    """The rows at which ADWIN finds that the error rate has changed."""
-    for row, is_wrong in enumerate(((events.score >= 0.5) != events.label).tolist()):
-        detector.update(is_wrong)
-        if detector.drift_detected:
-            yield row
-
-
 def fired(changes, drift=False):
-    return [(row, a) for row, a in changes if a.is_drift == drift and a.ending is None]
+    return [
+        (row, a) for row, a in changes if (a.is_drift if drift else a.pages) and a.ending is None
+    ]
 
 
 def healthy_streams(prevalence, segments=None):
@@ -68,30 +51,20 @@ def healthy_streams(prevalence, segments=None):
         yield Stream(1000 + seed, prevalence=prevalence).take(HEALTHY_EVENTS, segments=segments)
 
 
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(title, *cells):
-    print(f"\n{title}\n")
-    row(*cells)
-    row(*["---"] * len(cells))
-
-
 def healthy():
     millions = HEALTHY_RUNS * HEALTHY_EVENTS / 1e6
     counts = {}
     for prevalence in PREVALENCES:
         for events in healthy_streams(prevalence, segments=50):
-            changes, chunks = Monitor(settings()).add(events), chunk_metrics(events)
+            changes, chunks = Monitor(settings()).add(events), chunk_metrics(events, CHUNK)
             found = {
                 "scorewatch": len(fired(changes)),
                 "scorewatch, 50 segments": len(
                     fired(Monitor(settings(segment_by=["s"])).add(events))
                 ),
                 "scorewatch's drift warnings": len(fired(changes, drift=True)),
-                "NannyML's rule": episodes(nannyml(chunks)),
-                "Evidently's rule": episodes(evidently(chunks)),
+                "NannyML's rule": episodes(nannyml(chunks, REFERENCE_CHUNKS)),
+                "Evidently's rule": episodes(evidently(chunks, REFERENCE_CHUNKS)),
                 "River's ADWIN": sum(1 for _ in adwin_alarms(ADWIN(), events)),
             }
             for name, count in found.items():
@@ -107,11 +80,15 @@ def matched_settings(prevalence):
     allowed, chunks = MATCHED_RATE * HEALTHY_RUNS * HEALTHY_EVENTS / 1e6, []
     own = dict.fromkeys(BUDGETS, 0)
     for events in healthy_streams(prevalence):
-        chunks.append(chunk_metrics(events)[:, :1])
+        chunks.append(chunk_metrics(events, CHUNK)[:, :1])
         for budget in BUDGETS:
             own[budget] += len(fired(auc_monitor(budget).add(events)))
     widths = np.arange(3, 10, 0.02)
-    width = next(w for w in widths if sum(episodes(nannyml(c, w)) for c in chunks) <= allowed)
+    width = next(
+        w
+        for w in widths
+        if sum(episodes(nannyml(c, REFERENCE_CHUNKS, w)) for c in chunks) <= allowed
+    )
     return width, next(budget for budget in BUDGETS if own[budget] <= allowed)
 
 
@@ -134,17 +111,23 @@ def delays_of_one_run(prevalence, seed, deviations, budget):
         pass
     for drop in DROPS:
         after = copy.deepcopy(stream).take(HORIZON, 0.85 - drop)
-        chunks = chunk_metrics(type(after).concat([before, after]))
+        chunks = chunk_metrics(type(after).concat([before, after]), CHUNK)
         ends = (np.arange(REFERENCE_CHUNKS, len(chunks)) + 1) * CHUNK - len(before) - 1
         default, auc_only = (fired(copy.deepcopy(m).add(after)) for m in monitors)
         found = {
             "scorewatch, any metric": (row for row, _ in default),
             "scorewatch, its AUC alert": (row for row, a in default if a.metric == "roc_auc"),
-            "NannyML's rule, any metric": ends[nannyml(chunks).any(1) & (ends >= 0)],
-            "Evidently's rule, any metric": ends[evidently(chunks).any(1) & (ends >= 0)],
+            "NannyML's rule, any metric": ends[
+                nannyml(chunks, REFERENCE_CHUNKS).any(1) & (ends >= 0)
+            ],
+            "Evidently's rule, any metric": ends[
+                evidently(chunks, REFERENCE_CHUNKS).any(1) & (ends >= 0)
+            ],
             "River's ADWIN": adwin_alarms(copy.deepcopy(detector), after),
             "matched: scorewatch on AUC": (row for row, _ in auc_only),
-            "matched: NannyML on AUC": ends[nannyml(chunks, deviations)[:, 0] & (ends >= 0)],
+            "matched: NannyML on AUC": ends[
+                nannyml(chunks, REFERENCE_CHUNKS, deviations)[:, 0] & (ends >= 0)
+            ],
         }
         yield from ((name, drop, first(rows)) for name, rows in found.items())
 
@@ -163,6 +146,15 @@ def delays():
     for name, cells in medians.items():
         shown = {c: f"{d / 1000:.1f}" if d < HORIZON else "over 200" for c, d in cells.items()}
         row(name, *(" / ".join(shown[drop, p] for p in PREVALENCES) for drop in DROPS))
+    own = medians["scorewatch, any metric"]
+    growth = (
+        " / ".join(
+            f"{own[drop, p] / was:.2f}"
+            for p, was in zip(PREVALENCES, RELEASED_DELAYS[drop], strict=True)
+        )
+        for drop in DROPS
+    )
+    row("scorewatch, as a multiple of 06e9ef6 (target: 1.1)", *growth)
     ours, theirs = medians["matched: scorewatch on AUC"], medians["matched: NannyML on AUC"]
     sooner = statistics.geometric_mean(theirs[cell] / ours[cell] for cell in ours)
     print(f"\nMatched at {MATCHED_RATE} false alerts per million ({'; '.join(notes)}):")
@@ -198,8 +190,3 @@ def volumes():
             waits.append(first(row for row, _ in fired(monitor.add(stream.take(HORIZON, 0.75)))))
         wait = f"{statistics.median(waits):,.0f} events"
         row(f"{rate:,} a second, AUC swinging", f"{runs} first days", false, wait)
-
-
-if __name__ == "__main__":
-    for part in sys.argv[1:] or ["healthy", "delays", "volumes"]:
-        {"healthy": healthy, "delays": delays, "volumes": volumes}[part]()

@@ -111,8 +111,3 @@ class Lifelike:
 
 def _separation(auc):
     return np.sqrt(2) * ndtri(auc)
-
-
-def count_incidents(times):
-    """Alerts within a day of each other are one incident. `times` are in microseconds."""
-    return int((np.diff(np.sort(times), prepend=-np.inf) > DAY * SECOND).sum())
