@@ -30,9 +30,9 @@ BUDGETS = ("20d", "45d", "90d", "1y")
 # The row "scorewatch, any metric" of `delays` at commit 06e9ef6, whose rule knew nothing of rhythms
 # and traffic, by drop and prevalence. Today's may be a tenth longer at most.
 RELEASED_DELAYS = {
-    0.02: (HORIZON, 22_400, 6200),
-    0.05: (37_400, 4600, 1000),
-    0.10: (9800, 1100, 400),
+    0.02: (HORIZON, 22_388, 6159),
+    0.05: (37_388, 4555, 970),
+    0.10: (9776, 1129, 420),
 }
 
 

@@ -134,7 +134,7 @@ def delays():
 def decay():
     rates = 0.01, 0.1, 1
     header(
-        "Days until a decay of 0.001 a day pages, from the start / from day 21 (the worst of 3 runs)",
+        "Days until a decay of 0.001 a day pages, from the start / from day 21 (worst of 3 runs)",
         "Stream",
         *(f"{rate:g}/s" for rate in rates),
     )
@@ -241,7 +241,8 @@ def real():
     days = np.array(list(alert_runs.days_to_find_planted_drop(flights, range(16, 340, 6))))
     print(
         f"A planted drop of 0.10 in flights is found within a week from {(days <= 7).sum()} of "
-        f"{len(days)} starting days. The median is {np.median(days):.1f} days, and the worst {days.max():.1f}."
+        f"{len(days)} starting days. The median is {np.median(days):.1f} days, "
+        f"and the worst {days.max():.1f}."
     )
 
 

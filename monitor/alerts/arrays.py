@@ -116,8 +116,9 @@ PLAN = np.dtype(
         ("arm_duration", "i8"),  # has gathered for this long,
         ("arm_per_class", "f8"),  # and has this many of each class
         ("needs_true_positives", "i8"),
-        ("final_events", "f8"),  # it then grows until it has these two
+        ("final_events", "f8"),  # it then grows until it has these three
         ("final_duration", "i8"),
+        ("final_per_class", "f8"),
         ("raising_check", "i8"),  # the check that can raise a complete baseline, or NO_CHECK
         ("learns", "i8"),  # 0 if baselines and rhythms are copied from another detector
         ("rehearses", "i8"),  # 1 to note how strong alarms get, and fire none

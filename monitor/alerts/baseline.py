@@ -79,6 +79,7 @@ class Plan:
     needs_true_positives: bool = False
     final_events: int = 0
     final_duration: int = 0
+    final_per_class: int = 0
     raising_check: int = NO_CHECK
     learns: bool = True
     rehearses: bool = False

@@ -29,7 +29,7 @@ from monitor.alerts.arrays import (
     DetectorArrays,
 )
 from monitor.alerts.checks import NO_CHECK
-from monitor.alerts.rhythm import cell_at
+from monitor.alerts.rhythm import cell_at, set_expected
 from monitor.alerts.rule import harmless_variance
 from monitor.alerts.significance import (
     ONE_LOOK_Z,
@@ -246,7 +246,8 @@ def learn_step(
     events = sums[BASELINE, COUNT]
     measure_baseline(arrays, s, checks)
     duration = sums[BASELINE, END] - sums[BASELINE, START]
-    if events >= plan["final_events"] and duration >= plan["final_duration"]:
+    is_long = events >= plan["final_events"] and duration >= plan["final_duration"]
+    if is_long and rarer_class(sums[BASELINE]) >= plan["final_per_class"]:
         series["phase"] = FINAL
         _empty(arrays, s, WAITING)
 
@@ -312,3 +313,4 @@ def offer_for_raise(
     series["raised_to"] = reference["share"]
     for other in range(len(checks)):
         arrays.verdicts[s, other]["since"] = series["steps"]
+        set_expected(arrays, s, other, checks[other])

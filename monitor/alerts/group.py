@@ -84,7 +84,6 @@ class AlertGroup:
         self._renewals = 0  # of the quality baseline, as last seen
         for slot in range(len(keys)):
             self.open(slot)
-        self._use_file_for_mix()
 
     def add(self, batch: Batch, slot: Ints, clock: Ints, now: int) -> Changes:
         """`clock` is the newest event time at each event. Steps that are due by `now` close too."""
@@ -105,6 +104,9 @@ class AlertGroup:
         """Give a slot to the series that `keys` now has there."""
         self._detector.clear(slot)
         self._use_file([slot])
+        if self._mix:
+            self._mix.clear()
+            self._use_file_for_mix()
 
     def share_budget(self, series: int) -> None:
         """Divide the group's false alarms among this many series."""

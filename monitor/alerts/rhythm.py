@@ -192,13 +192,19 @@ def set_expected(arrays: DetectorArrays, s: int, c: int, check: Any) -> None:
         week[EXPECTED, cell] = shape
         summed += shape * (hours[cell] + 1e-9)
         weight += hours[cell] + 1e-9
+    better = check["better"]
+    has_two_weeks = arrays.series[s]["cells_kept"] >= 2 * len(hours)
     for cell in range(len(hours)):
         shape = float(week[EXPECTED, cell])
         offset = shape - summed / weight
-        # A dip lowers that mean, and so makes all other hours look high. No hour is expected to
-        # be better than it really was.
-        if check["better"] == STEADY or check["better"] * offset > 0:
+        if better == STEADY or better * offset > 0:
+            # A dip lowers that mean, and so makes all other hours look high. No hour is expected
+            # to be better than it really was.
             offset = _median_of_three(offset, 0.0, shape + arrays.references[s, c]["recent_level"])
+        if better * offset > 0 and not has_two_weeks:
+            # Nor is one good day expected to come again.
+            good_day = max(0.0, better * (shape - daily[cell % len(daily)]))
+            offset = better * max(0.0, better * offset - good_day)
         week[EXPECTED, cell] = offset
 
 

@@ -198,7 +198,7 @@ def _has_recovered(arrays: DetectorArrays, look: Any, c: int, check: Any, readin
 
     Healthy blocks dilute the incident's mean before they can end it. A mean that has faded shows
     that the incident was short, and then the drop that fired says better how deep it was. Wobble
-    counts at half its deviation, so that a long enough span can always tell that drop from it.
+    is cut by the same part, so that a long enough span can always tell that drop from it.
     """
     verdict = arrays.verdicts[look["slot"], c]
     incident_drop = verdict["mean_drop"]
@@ -211,7 +211,7 @@ def _has_recovered(arrays: DetectorArrays, look: Any, c: int, check: Any, readin
     incident_level = min(max(share - verdict["side"] * rise, 0.0), 1.0)
     variance = gap_variance(share, reading["size"], incident_level, math.inf)
     if verdict["against"] == AGAINST_BASELINE:
-        variance += _wobble(arrays, look, c, check, (share + incident_level) / 2) / 4
+        variance += _wobble(arrays, look, c, check, (share + incident_level) / 2) * TRUE_PART**2
     return strength(rise, variance, look["z"], 0.0) > 1
 
 

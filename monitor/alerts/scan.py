@@ -46,10 +46,11 @@ from monitor.alerts.significance import (
 )
 from monitor.alerts.steps import CLOSED, LONGEST_STEP, OPENED, SLOT, STEP_EVENTS
 from monitor.alerts.traffic import mix_shift, prevalence_shift
-from monitor.alerts.wobble import learn_wobble
+from monitor.alerts.wobble import RESTLESS, learn_wobble, wobble_variance
 from monitor.compiled import inner_kernel
 from monitor.events import SECOND, Floats, Ints
 from monitor.stats.histogram import absorb, add_sums, clear, ks_distance, merge, read_ranks
+from monitor.stats.metrics import STEADY
 from monitor.stats.sums import BINS, COUNT, END, KS, START, WIDTH
 
 # For the budget, an event lasts at least this long when timestamps say that it took no time. It
@@ -182,6 +183,13 @@ def _join_halves(arrays: DetectorArrays, s: int, level: int, checks: Any, work: 
 
 
 @inner_kernel
+def _is_restless(arrays: DetectorArrays, s: int, c: int, check: Any) -> bool:
+    history = arrays.series[s]["steps"] + arrays.series[s]["taught_steps"]
+    of_one_step = wobble_variance(arrays.wobble, s, c, 1, history)
+    return bool(of_one_step > (RESTLESS * check["most_wobble"]) ** 2)
+
+
+@inner_kernel
 def _learn_from_blocks(
     arrays: DetectorArrays, s: int, level: int, checks: Any, work: Workspace
 ) -> None:
@@ -189,7 +197,10 @@ def _learn_from_blocks(
     steps = arrays.series[s]["steps"]
     oldest = (steps >> level) - 1 - KEPT
     for c in range(len(checks)):
-        if oldest >= 0:
+        verdict = arrays.verdicts[s, c]
+        pages = checks[c]["better"] != STEADY and checks[c]["model_check"] == NO_CHECK
+        has_paged = pages and (verdict["firing"] or oldest << level < verdict["since"])
+        if oldest >= 0 and (not has_paged or _is_restless(arrays, s, c, checks[c])):
             for which in range(2):
                 at = level, s, (oldest + which) % KEPT
                 sums = arrays.block_sums[at]
@@ -197,7 +208,6 @@ def _learn_from_blocks(
                 offsets = arrays.block_offsets[at]
                 take_reading(arrays, s, c, checks[c], sums, bins, offsets, work.pair[which])
             learn_wobble(arrays.wobble[level, s, c], work.pair[0], work.pair[1])
-        verdict = arrays.verdicts[s, c]
         if verdict["firing"] and verdict["fired_level"] == level and verdict["fired_step"] < steps:
             sums = work.block_sums
             bins = work.block_bins[: int(sums[BINS])]

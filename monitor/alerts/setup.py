@@ -23,11 +23,13 @@ from monitor.settings import MonitorSettings
 from monitor.stats.counts import Batch
 from monitor.stats.metrics import DRIFT_SIGNALS, METRICS, MIN_EVIDENCE, Metric, cells
 from monitor.stats.sums import AP, AUC, TP
+from monitor.windows.clock import EventClock
 
 MAX_VERSIONS = 16
 ARM_PREDICTIONS = 1000  # for the drift signals, which have no classes to count
 FINAL_EVENTS = 50_000
 FINAL_DURATION = DAY
+FINAL_PER_CLASS = 500  # with fewer, the baseline's own error would hide a drop of 0.05 in AUC
 
 DRIFT_BUDGET = 0.05  # the share of false alarms left to the drift signals
 DRIFT_LEVEL = 2  # drift is looked for every four steps, as it is in no hurry
@@ -151,6 +153,7 @@ class AlertSetup:
             arm_per_class=ARM_PER_CLASS if labelled else 0,
             final_events=learn.events if learn else FINAL_EVENTS,
             final_duration=learn.duration if learn else FINAL_DURATION,
+            final_per_class=FINAL_PER_CLASS if labelled and not learn else 0,
             rehearses=self._is_rehearsing,
             false_alarm_rate=rate,
         )
@@ -161,10 +164,11 @@ class AlertSetup:
         slots = {key: slot for slot, key in enumerate(keys)}
         groups = drift, overall, segments = self.drift(), self.overall(), self.segments(keys)
         threshold = self._settings.threshold
-        now = 0
+        event_clock = EventClock()  # as the monitor's, so that steps are cut where it will cut them
         for events in filter(len, history()):
-            batch = Batch(events, threshold)
-            clock = np.maximum(batch.newest, now)
+            readings = event_clock.advance(events.time)
+            batch = Batch(dataclasses.replace(events, time=readings.time), threshold)
+            clock = readings.reading
             now = int(clock[-1])
             drift.add(batch, batch.one_group, clock, now)
             rows, labelled = batch.labelled
@@ -176,7 +180,7 @@ class AlertSetup:
                     Batch(labelled.events[known], threshold), slot[known], clock[rows][known], now
                 )
         for group in groups:
-            group.settle(now + DAY)
+            group.settle(event_clock.reading + DAY)
         return [group.lessons() for group in groups]
 
     def _use_lessons(self, found: list[Lessons]) -> None:

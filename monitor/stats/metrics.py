@@ -222,7 +222,7 @@ def _mcc(sums: Floats) -> Floats:
 # fmt: off
 METRICS = {metric.name: metric for metric in [
     Metric("roc_auc", "ROC AUC", "Chance that a positive scores above a negative.",
-           POSITIVES, NEGATIVES, AUC, min_drop=0.01, allowance=0.015, most_wobble=0.1,
+           POSITIVES, NEGATIVES, AUC, min_drop=0.01, allowance=0.015, most_wobble=0.07,
            has_interval=True),
     Metric("average_precision", "Average precision", "Area under the precision-recall curve.",
            POSITIVES, column=AP),

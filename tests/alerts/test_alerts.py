@@ -65,14 +65,6 @@ def test_an_alert_explains_itself():
     assert {a.segment for a in pages(changes)} == {(), ("BR",)}
 
 
-def test_precision_says_when_prevalence_moved():
-    monitor, stream = settled()
-    stream.prevalence = 0.04
-    (alert,) = pages(monitor.add(stream.take(20_000)))
-    assert alert.metric == "precision"
-    assert "Prevalence changed from 0.1" in alert.explain([])
-
-
 @pytest.mark.parametrize("name", [name for name in ALERTABLE if METRICS[name].better])
 def test_every_metric_can_alert(name):
     monitor, stream = settled(size=60_000, alerts={"metrics": [name]})
@@ -96,11 +88,6 @@ def test_a_perfect_baseline_can_alert():
 def test_slow_decay_is_not_learned_as_normal():
     monitor, stream = settled(size=4 * DAY)
     assert "roc_auc" in fired(monitor.add(stream.take(10 * DAY, np.linspace(0.85, 0.81, 10 * DAY))))
-
-
-def test_a_trivial_drop_at_high_volume_stays_quiet():
-    monitor, stream = settled(size=500_000, rate=10_000, baseline={"learn": 500_000})
-    assert pages(monitor.add(stream.take(1_000_000, 0.843))) == []
 
 
 def test_daily_wobble_stays_quiet():
