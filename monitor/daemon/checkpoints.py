@@ -5,9 +5,9 @@ pages that have changed, and empties the log. So a snapshot is taken only
 
 - when replaying the log would make a restart slow,
 - when it is the cheaper of the two, as in a backlog, or
-- when the log cannot go on: at a start or a reload, and after a failed write.
+- when the log cannot go on: after a change of settings, a migration or a failed write.
 
-A clean stop takes one too, so that an upgrade finds no log.
+A reload and a clean stop take one too, so that an upgrade finds no log.
 """
 
 import logging
@@ -19,7 +19,7 @@ from monitor.state.store import CheckpointError, Store
 log = logging.getLogger("scorewatch")
 
 REPLAY_SECONDS = 1.5  # of CPU time, that a restart may spend on the log
-SNAPSHOT_SHARE = 0.25  # a large state may log for longer: snapshots take at most this share of that
+SNAPSHOT_SHARE = 0.5  # a large state may log for longer: snapshots take at most this share of that
 MAX_LOG_BYTES = 64 << 20
 ROW_BYTES = 12  # about what an event takes in the log
 SMALL_SNAPSHOT = 1 << 20  # bytes; no snapshot is taken to cost less
@@ -44,9 +44,9 @@ class Checkpointed(Protocol):
 class Checkpoints:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._needs_snapshot = True
+        self._needs_snapshot = False
         self._snapshot_seconds = 0.0  # the CPU time of the last one
-        self._snapshot_bytes = 0
+        self._snapshot_bytes = store.snapshot_bytes  # that the last one wrote, or may have
         self.time: float | None = None  # of the last checkpoint that succeeded
         self.problem: str | None = None
         self.failures = 0
@@ -57,7 +57,7 @@ class Checkpoints:
     def take(self, source: Checkpointed) -> bool:
         """Whether the state is now durable. If not, monitoring goes on from memory."""
         try:
-            if self._needs_snapshot or self._is_snapshot_due(source):
+            if self._needs_snapshot or self._store.needs_commit or self._is_snapshot_due(source):
                 self._snapshot(source)
             else:
                 source.log(self._store)

@@ -11,7 +11,7 @@ from pathlib import Path
 from monitor.alerts.baseline import BASELINE_KEYS
 from monitor.config.schema import Config
 from monitor.daemon.checkpoints import Checkpoints
-from monitor.daemon.memory import release_freed
+from monitor.daemon.memory import has_many_segments, release_freed
 from monitor.daemon.pipeline import Pipeline
 from monitor.daemon.service import POLL, Service
 from monitor.state.store import Store
@@ -51,7 +51,6 @@ class Daemon(Service[Pipeline]):
             gc.collect()
             release_freed()
         prepared.start(self._store, withhold_alerts=not self._is_ready)
-        self._checkpoints.require_snapshot()
         self._saved_state: object = None
         self._tick_at = 0.0
         # Until the new reader has asked, Kafka would be reported as down.
@@ -102,6 +101,6 @@ class Daemon(Service[Pipeline]):
             log.info("ready: the metrics cover the backlog that was there at start")
             self._is_ready = True
         self._publish(pipeline.loop, self._checkpoints, monitors)
-        if time.monotonic() >= self._release_at:
+        if time.monotonic() >= self._release_at or has_many_segments(self._config):
             release_freed()
             self._release_at = math.inf

@@ -23,9 +23,10 @@ from monitor.alerts.baseline import Baseline
 from monitor.core.history import History, SavedPoints
 from monitor.core.monitor import Monitor
 from monitor.core.report import Report, learned_baseline
-from monitor.core.settings_change import meaning
+from monitor.core.settings_change import Meaning, meaning
 from monitor.daemon.calls import CALLS, Call
 from monitor.daemon.join_calls import JOIN_CALLS
+from monitor.daemon.memory import release_freed
 from monitor.daemon.set_aside import exchange
 from monitor.events import SECOND, Snapshot, nested, part_of
 from monitor.saved import from_snapshot, to_snapshot
@@ -66,7 +67,8 @@ class LoggedMonitor:
         self.notes: list[str] = []
 
         changed_at = time.time_ns() // 1000 if store.get(self._section, "is_live") else 0
-        if store.keys(self._calls_section) and not self._has_same_settings():
+        is_unchanged = self._has_same_settings()
+        if store.keys(self._calls_section) and not is_unchanged:
             settings_then, baseline_then = self._saved_settings()
             LoggedMonitor(store, kind, settings_then, baseline_then, make).save()
         saved, self.notes = exchange(store, self._section, meaning(settings, baseline), time.time())
@@ -75,8 +77,11 @@ class LoggedMonitor:
         if saved:
             self.history.restore(part_of(saved, "history"))
             self.notes += self.monitor.restore(saved | {"changed_at": changed_at})
-        del saved  # the replay needs its memory
+        del saved
+        release_freed()  # the replay needs that memory
         self._replay()
+        if not is_unchanged:  # no calls can be logged until a snapshot has the new settings
+            self.replay_seconds = math.inf
 
     def call(self, call: Call) -> Changes:
         began = time.thread_time()
@@ -125,18 +130,23 @@ class LoggedMonitor:
             self._unlogged = []
 
     def _replay(self) -> None:
+        began = time.thread_time()
         for batch in sorted(self._store.keys(self._calls_section), key=int):
+            self._batches = int(batch)
             for name, saved in decode(self._store.get(self._calls_section, batch).data):
                 call = from_snapshot(KINDS_OF_CALL[name], saved)
                 if isinstance(call, Call):
                     call.apply(self.monitor)
                 elif isinstance(call, SavedPoints):
                     self.history.add(call)
+        self.replay_seconds = time.thread_time() - began
 
     def _has_same_settings(self) -> bool:
-        was = self._store.get(self._section, "monitor/meaning")
-        is_same_file = was == meaning(self._settings, self._baseline)
-        return is_same_file and self._saved_settings()[0] == self._settings
+        """The meaning is compared too, as it tells one baseline file's data from another's."""
+        if self._store.get(self._section, "settings") != _as_json(self._settings):
+            return False
+        was: Meaning = self._store.get(self._section, "monitor/meaning")
+        return was == meaning(self._settings, self._baseline)
 
     def _saved_settings(self) -> tuple[MonitorSettings, Baseline | None]:
         """Under today's name, in case the monitor was renamed."""
@@ -149,7 +159,7 @@ def _as_json(settings: MonitorSettings) -> Any:
     def plain(value: Span | Duration) -> str | int:
         return str(value) if isinstance(value, Span) else int(value)
 
-    return msgspec.to_builtins(settings, enc_hook=plain)
+    return msgspec.json.decode(msgspec.json.encode(settings, enc_hook=plain))
 
 
 def _from_json(document: Any) -> MonitorSettings:

@@ -12,7 +12,7 @@ MANY_SEGMENTS = 500
 _TRIM_THRESHOLD = -1  # free memory at the top of the heap beyond this goes back to the system
 _MMAP_THRESHOLD = -3  # a block of this size gets pages of its own, which go back when it is freed
 
-_LARGE_ARRAY = 4_500_000  # bytes: more than a column of the largest batch, less than a full pane
+_LARGE_ARRAY = 1_500_000  # bytes: more than a column of the largest batch, less than a full pane
 _HUGE_ARRAY = 32_000_000
 _SMALL_SPARE_HEAP = 16_000_000
 _SPARE_HEAP = 64_000_000
@@ -26,14 +26,17 @@ def avoid_huge_pages() -> None:
     multiarray._set_madvise_hugepage(False)  # type: ignore[attr-defined]
 
 
+def has_many_segments(config: Config) -> bool:
+    return sum(m.max_segments for m in config.monitors if m.segment_by) >= MANY_SEGMENTS
+
+
 def map_large_arrays(config: Config) -> None:
     """Reuse the heap for a batch's arrays, as fresh pages cost a fault each.
 
     With many segments, memory counts for more: panes stay off the heap, where they would leave
     holes, and less of it is kept spare.
     """
-    segments = sum(m.max_segments for m in config.monitors if m.segment_by)
-    has_many = segments >= MANY_SEGMENTS
+    has_many = has_many_segments(config)
     if _IS_GLIBC:
         _libc.mallopt(_MMAP_THRESHOLD, _LARGE_ARRAY if has_many else _HUGE_ARRAY)
         _libc.mallopt(_TRIM_THRESHOLD, _SMALL_SPARE_HEAP if has_many else _SPARE_HEAP)

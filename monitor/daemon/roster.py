@@ -24,7 +24,7 @@ class SavedRoster(Saved, frozen=True):
 def take_roster(store: Store, monitors: Sequence[RunningMonitor]) -> None:
     """Call it before the monitors are restored."""
     saved = store.load(SECTION)
-    was_running = from_snapshot(SavedRoster, saved).is_running if saved else {}
+    was_running = dict(from_snapshot(SavedRoster, saved).is_running) if saved else {}
     names = [monitor.settings.name for monitor in monitors]
     gone = [name for name, ran in was_running.items() if ran and name not in names]
     for monitor in monitors:
@@ -44,7 +44,8 @@ def take_roster(store: Store, monitors: Sequence[RunningMonitor]) -> None:
     for name in gone:
         log.info("%s: it is no longer in the config. Its state is kept", name)
     is_running = dict.fromkeys(was_running, False) | dict.fromkeys(names, True)
-    store.save(SECTION, to_snapshot(SavedRoster(is_running)))
+    if (roster := to_snapshot(SavedRoster(is_running))) != saved:
+        store.save(SECTION, roster)
 
 
 def _former_name(store: Store, monitor: RunningMonitor, gone: list[str]) -> str | None:

@@ -19,7 +19,7 @@ from monitor.state.migrations import FORMAT_VERSION, migrate
 
 APPLICATION_ID = b"scrw"
 PAGE_BITS = 24  # a page's row id is its entry's id, then this many bits of page number
-CACHE_KIB = 8192
+CACHE_KIB = 2048
 BUSY_SECONDS = 5.0
 
 SCHEMA = f"""

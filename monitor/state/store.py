@@ -88,6 +88,7 @@ class Store:
             self._log = Log(directory / LOG_FILE)
             opened.callback(self._log.close)
             self._stage_log()
+            self.needs_commit = False  # true once a section is replaced in a way that no log has
             if self._main.version < FORMAT_VERSION:
                 self._migrate()
             self._opened = opened.pop_all()
@@ -104,6 +105,7 @@ class Store:
 
     def save(self, section: str, snapshot: Snapshot) -> None:
         """Replace the section. Its values are not copied: the commit reads them."""
+        self.needs_commit = True
         values = {key: Value(value) for key, value in snapshot.items()}
         self._staged[section] = {**dict.fromkeys(self._main.entries.get(section, ())), **values}
         if self._spare and self._spare_prefix is not None:
@@ -154,6 +156,10 @@ class Store:
     def log_bytes(self) -> int:
         return self._log.size
 
+    @property
+    def snapshot_bytes(self) -> int:
+        return (self._directory / STATE_FILE).stat().st_size
+
     def append(self, replaced: Mapping[str, Snapshot], added: Mapping[str, Snapshot]) -> None:
         """Durably log sections that replace others, and keys that are added to sections.
 
@@ -175,6 +181,7 @@ class Store:
             self._staged = {}
             self._put_bytes = 0
             self._log.restart(self._main.root)
+            self.needs_commit = False
         except (sqlite3.Error, OSError) as error:
             raise self._cannot_save(error) from error
         if self._spare:

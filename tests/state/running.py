@@ -1,5 +1,7 @@
 """A monitor with its store, driven as the daemon drives it, but in this process."""
 
+import math
+
 import numpy as np
 
 from monitor.daemon.calls import AddEvents, Wait
@@ -92,7 +94,8 @@ class Running:
         self.settings = settings(**keys)
         baseline = load_baseline(self.settings)
         self.logged = LoggedMonitor(self.store, "monitor", self.settings, baseline, make_monitor)
-        self.snapshot()
+        if self.store.needs_commit or self.logged.replay_seconds == math.inf:
+            self.snapshot()
         return " ".join(self.logged.notes)
 
 

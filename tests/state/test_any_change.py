@@ -41,7 +41,7 @@ def assert_same(found, expected):
 
 
 def state_of(running):
-    running.logged.save()
+    running.snapshot()
     return running.store.load("monitor/m")
 
 
@@ -60,6 +60,8 @@ def test_a_crash_changes_nothing_and_no_change_breaks_the_monitor(tmp_path, seed
             for auc in (0.9, 0.9, 0.5) if step % 4 == 0 else [moves.choice([0.9, 0.5])]:
                 more = documents.take(moves.choice([30, 2500]) if step % 4 else 2500, auc)
                 before, _ = reloaded.feed(more), crashed.feed(more)
+                if moves.random() < 0.3:
+                    assert crashed.crash(**history[-1]) == ""
             had_alerts |= bool(before.firing)
             keys = next_keys(moves, history, file)
             assert reloaded.reload(**keys) == crashed.crash(**keys), keys
