@@ -25,6 +25,7 @@ DAY = 24 * HOUR
 UNLABELLED = -1
 NEGATIVE = 0
 POSITIVE = 1
+RETRACTED = -3  # only among `LabelEvents`: the id no longer has a label
 
 
 def pick(column: Any, rows: Rows) -> Any:
@@ -65,10 +66,10 @@ class Coded:
 
 
 def concat_columns(parts: Sequence[Any]) -> Any:
-    """Join the parts of one column, be it an array, `Coded` or absent."""
+    """Join the parts of one column, be it an array, a class with `concat` or absent."""
     if parts[0] is None or len(parts) == 1:
         return parts[0]
-    return Coded.concat(parts) if isinstance(parts[0], Coded) else np.concatenate(parts)
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else parts[0].concat(parts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +115,7 @@ class LabelEvents:
     """Labels that came apart from their predictions."""
 
     id: NDArray[np.uint64]
-    label: Labels  # NEGATIVE or POSITIVE
+    label: Labels  # NEGATIVE, POSITIVE or RETRACTED
     time: Ints
 
 

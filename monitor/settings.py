@@ -1,7 +1,7 @@
 """What a user can say about one monitor. Field names are the config file's keys."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from msgspec import Meta, Struct, field
 
@@ -16,6 +16,10 @@ UNITS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY, "y": 
 Text = Annotated[str, Meta(min_length=1)]
 Topic = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 Format = Literal["json", "avro", "protobuf"]
+Conditions: TypeAlias = dict[str, str | tuple[str, ...]]  # by path: the value, or any of several
+
+# A step of a path that stands for several items of a list: * or a slice with a positive step.
+SPREAD_STEP = re.compile(r"\*|(-?\d{1,9})?:(-?\d{1,9})?(:([1-9]\d{0,8})?)?")
 
 
 class Duration(int):
@@ -72,6 +76,15 @@ class Fields(Section, frozen=True):
     id: Text | None = None  # with a label join, left out means the record's key
     entity: Text | None = None  # events of one entity are not independent evidence
     version: Text | None = None  # which model scored the event
+    score_of: Text | None = None  # the class that the score is the probability of, if that varies
+
+
+class Defaults(Section, frozen=True):
+    """What a field means when it is absent."""
+
+    score: float | None = None
+    label: Text | None = None
+    weight: float | None = None
 
 
 class BaselineSettings(Section, frozen=True):
@@ -110,6 +123,7 @@ class LabelSettings(Section, frozen=True):
     fields: LabelFields = field(default_factory=LabelFields)
     mature_after: Duration | None = None  # left out: `wait`
     missing: Literal["ignore", "negative"] = "ignore"
+    retract: Conditions = {}  # the records that withdraw their id's label
 
 
 class MonitorSettings(Section, frozen=True):
@@ -118,7 +132,7 @@ class MonitorSettings(Section, frozen=True):
     format: Format = "json"
     schema: SchemaFile | None = None
     fields: Fields = field(default_factory=Fields)
-    where: dict[str, str | tuple[str, ...]] = {}
+    where: Conditions = {}
     positive_label: Text | None = None
     negative_label: Text | None = None
     threshold: float = 0.5
@@ -132,6 +146,7 @@ class MonitorSettings(Section, frozen=True):
     labels: LabelSettings | None = None
     challengers: dict[str, Text] = {}
     compare: tuple[Text, ...] = ()  # values of the one `segment_by` field; the first is the control
+    defaults: Defaults = field(default_factory=Defaults)
 
     @property
     def topics(self) -> list[str]:
@@ -143,6 +158,16 @@ class MonitorSettings(Section, frozen=True):
         return (*self.segment_by, self.fields.version) if self.fields.version else self.segment_by
 
     @property
+    def reading_options(self) -> dict[str, Any]:
+        """The optional settings that change what an event says, by key. None means not set."""
+        return {
+            "fields.score_of": self.fields.score_of,
+            "defaults.score": self.defaults.score,
+            "defaults.label": self.defaults.label,
+            "defaults.weight": self.defaults.weight,
+        }
+
+    @property
     def alert_metrics(self) -> list[str]:
         """The metrics that have an alert, against the baseline or a floor."""
         return list(dict.fromkeys([*self.alerts.metrics, *self.alerts.floor]))
@@ -150,4 +175,13 @@ class MonitorSettings(Section, frozen=True):
     @property
     def segment_labels(self) -> list[str]:
         """The `segment_by` fields as Prometheus label names."""
-        return [re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", path) for path in self.segment_by]
+        return list(map(_label_name, self.segment_by))
+
+
+def _label_name(path: str) -> str:
+    """
+    >>> _label_name("rows.*.user.country")
+    'rows_user_country'
+    """
+    named = ".".join(step for step in path.split(".") if not SPREAD_STEP.fullmatch(step))
+    return re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", named or path)

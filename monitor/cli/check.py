@@ -16,6 +16,7 @@ from monitor.daemon.read_loop import ReadLoop
 from monitor.decode.hints import as_labels, several_negatives
 from monitor.decode.intake import Intake
 from monitor.decode.problems import clock_ahead, find_problems, totals
+from monitor.decode.suggestions import candidate_keys, suggest
 from monitor.decode.table import Table
 from monitor.decode.topic import TopicDecoder, topic_decoders
 from monitor.errors import RunError
@@ -27,9 +28,12 @@ from monitor.kafka.reader import NO_ANSWER
 from monitor.settings import MonitorSettings
 
 RECORDS = 2000
+SUGGESTION_RECORDS = 500
 PATIENCE = 15.0  # seconds to wait for one topic
 # With these, the monitor would report nothing, so the check fails. Others are only shown.
 FATAL = ("mostly_rejected", "all_filtered")
+# With these, other `fields` may do better.
+MISREAD = ("mostly_rejected", "no_labels", "partly_read")
 
 
 def main(arguments: Namespace) -> None:
@@ -51,7 +55,11 @@ def main(arguments: Namespace) -> None:
                 tables[topic] = read_newest(config.kafka, decoders[topic], RECORDS)
             if (table := tables[topic]) is None:
                 _show("records", f"none yet: topic {topic} is empty")
-            elif not show(settings, decoders[topic], table):
+                continue
+            causes = show(settings, decoders[topic], table)
+            if not causes.isdisjoint(MISREAD):
+                _show_suggestion(config.kafka, settings, decoders[topic], show is _show_labels)
+            if not causes.isdisjoint(FATAL):
                 failed.append(settings.name)
     if failed:
         raise RunError(f"recent events do not fit the settings of {', '.join(failed)}")
@@ -108,8 +116,8 @@ def _baseline(settings: MonitorSettings) -> str:
     return f"{given}; others {source}" if given else source
 
 
-def _show_events(settings: MonitorSettings, decoder: TopicDecoder, table: Table) -> bool:
-    """Returns whether the monitor could work with these records."""
+def _show_events(settings: MonitorSettings, decoder: TopicDecoder, table: Table) -> set[str]:
+    """Returns the causes of the problems that the monitor would have with these records."""
     intake = Intake(settings, decoder)
     events = intake.take_events(table).events
     _show(
@@ -131,7 +139,7 @@ def _show_events(settings: MonitorSettings, decoder: TopicDecoder, table: Table)
     for cause, problem in problems.items():
         if problem and cause != "mostly_rejected":  # its reasons stand above
             _show("problem", problem)
-    return not any(problems[cause] for cause in FATAL)
+    return {cause for cause, problem in problems.items() if problem}
 
 
 def _show_values(events: Events, report: Report) -> None:
@@ -152,15 +160,32 @@ def _show_values(events: Events, report: Report) -> None:
             _show("challenger", f"{name}: {count:,} events have a score in {path!r}")
 
 
-def _show_labels(settings: MonitorSettings, decoder: TopicDecoder, table: Table) -> bool:
-    """Returns whether at least half of these records are labels."""
+def _show_labels(settings: MonitorSettings, decoder: TopicDecoder, table: Table) -> set[str]:
+    """Returns the causes of problems, like `_show_events`."""
     intake = Intake(as_labels(settings), decoder)
     intake.take_labels(table)
-    _show("label feed", f"{intake.rows:,} read: {_classes(intake)}")
+    retracted = f", {intake.unlabelled:,} retractions" if intake.unlabelled else ""
+    _show("label feed", f"{intake.rows:,} read: {_classes(intake)}{retracted}")
     _show_faults(intake)
     if problem := clock_ahead(intake.skew, decoder.topic):
         _show("problem", problem)
-    return 2 * intake.accepted >= intake.rows
+    faults = intake.rejected.total() - intake.rejected["tombstone"]
+    return {"mostly_rejected"} if faults > intake.accepted else set()
+
+
+def _show_suggestion(
+    kafka: KafkaSettings, settings: MonitorSettings, decoder: TopicDecoder, of_labels: bool
+) -> None:
+    """Read the topic again for every field that it has, and say which of them fit."""
+    if not (names := decoder.field_names()):
+        return
+    if of_labels:
+        roles = ["label", "id", "timestamp"]
+    else:
+        roles = ["score", "id" if settings.labels else "label", "timestamp"]
+    table = read_newest(kafka, decoder.for_keys(candidate_keys(names)), SUGGESTION_RECORDS)
+    if table is not None and (suggestion := suggest(table, roles)):
+        _show("try", f"under labels, {suggestion}" if of_labels else suggestion)
 
 
 def _show_faults(intake: Intake) -> None:

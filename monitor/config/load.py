@@ -136,6 +136,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
             problem += ". Inside brackets or braces, put ${...} in quotes"
         if problem.endswith("but got '['"):
             problem += ". A path picks from a list with a dot: scores.1"
+        if "'@'" in problem or "alias" in str(error.context):
+            problem += ". Put a path that starts with @ or * in quotes"
         raise InputError(f"line {line}: not valid YAML: {problem}") from None
     except yaml.YAMLError:
         raise InputError("not UTF-8 text: save the file as UTF-8") from None
@@ -215,8 +217,8 @@ class _TreePreparer:
 def _check_mapping(value: dict[Any, Any], kind: inspect.Type, place: str) -> None:
     if isinstance(kind, inspect.VarTupleType):
         raise InputError(f"{place}: expected a list. Start each entry with a dash and a space")
-    if value and ".where." in place:
-        path = f"{place.partition('.where.')[2]}.{next(iter(value))}"
+    if value and (condition := re.search(r"\.(?:where|retract)\.(.*)", place)):
+        path = f"{condition[1]}.{next(iter(value))}"
         raise InputError(f"{place}: name a nested field by its dotted path, such as {path}")
 
 
@@ -229,7 +231,7 @@ def _unknown_key(key: str, section: inspect.StructType) -> str:
 
 
 def _is_path(place: str) -> bool:
-    if re.search(r"\.(where|challengers|extensions)\.", place):  # the user's own names
+    if re.search(r"\.(where|retract|challengers|extensions)\.", place):  # the user's own names
         return False
     return place.endswith(("file", "state_dir"))
 

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import asdict
+
+from monitor.config.paths import path_problems, spreads
 from monitor.config.schema import Config
 from monitor.errors import InputError, unknown
 from monitor.normal_forms import label_text
-from monitor.settings import MAX_COUNT_WINDOW, MonitorSettings
+from monitor.settings import MAX_COUNT_WINDOW, Conditions, LabelSettings, MonitorSettings
 from monitor.stats.metrics import ALERTABLE, DRIFT_SIGNALS, METRICS
 
 MAX_WINDOWS = 16
@@ -59,30 +62,68 @@ def _problems(
             yield "negative_label", "needs positive_label too"
         elif label_text(monitor.negative_label) == label_text(monitor.positive_label):
             yield "negative_label", "is the same as positive_label"
-    for key in "where", "segment_by":
-        for path in getattr(monitor, key):
-            yield from _path_problems(key, path)
-    for path, allowed in monitor.where.items():
-        if allowed == ():
-            yield f"where.{path}", "an empty list matches no event"
-    for name, path in monitor.challengers.items():
+    for key, path in _event_paths(monitor):
+        yield from ((key, problem) for problem in path_problems(path))
+        if spreads(path) and not spreads(monitor.fields.score):
+            yield (
+                key,
+                f"{path!r} has a value for each item, so fields.score needs a * too",
+            )
+    yield from _condition_problems("where", monitor.where)
+    for name in monitor.challengers:
         if not (name and name.isprintable()):
             yield "challengers", "a name needs one or more printable characters"
-        yield from _path_problems("challengers", path)
-    for key in monitor.fields.__struct_fields__:
-        yield from _path_problems(f"fields.{key}", getattr(monitor.fields, key))
+    yield from _default_problems(monitor)
     yield from _window_problems(monitor)
     yield from _segment_problems(monitor)
     yield from _alert_problems(monitor)
     yield from _join_problems(monitor)
 
 
-def _path_problems(key: str, path: str | None) -> Iterator[ConfigProblem]:
-    if path is not None and not (path and path.isprintable() and not set(path) & set('"\\')):
-        yield (
-            key,
-            f"{path!r} cannot be a field name: it has a quote, backslash or control character",
-        )
+def _event_paths(monitor: MonitorSettings) -> Iterator[tuple[str, str]]:
+    """Each path into the monitor's own topic, after its key."""
+    yield from ((f"fields.{role}", path) for role, path in asdict(monitor.fields).items() if path)
+    yield from (("where", path) for path in monitor.where)
+    yield from (("segment_by", path) for path in monitor.segment_by)
+    yield from (("challengers", path) for path in monitor.challengers.values())
+
+
+def _label_path_problems(
+    monitor: MonitorSettings, labels: LabelSettings
+) -> Iterator[ConfigProblem]:
+    own = asdict(labels.fields) | {"id": labels.fields.id or monitor.fields.id}
+    paths = [(f"labels.fields.{role}", path) for role, path in own.items() if path]
+    paths += [("labels.retract", path) for path in labels.retract]
+    for key, path in paths:
+        yield from ((key, problem) for problem in path_problems(path))
+    if labels.fields.id is None and spreads(monitor.fields.id) and not spreads(own["label"]):
+        yield "labels.fields.id", "set it, as fields.id is a list and labels.fields.label is not"
+    if spreads(own["label"]) and spreads(monitor.fields.id) and not spreads(own["id"]):
+        yield "labels.fields.id", "each prediction has an id of its own, so this needs a * too"
+    if labels.retract and spreads(own["label"]) and not spreads(own["id"]):
+        yield "labels.retract", "it withdraws one id's label, so each label needs an id of its own"
+    yield from _condition_problems("labels.retract", labels.retract)
+
+
+def _condition_problems(key: str, conditions: Conditions) -> Iterator[ConfigProblem]:
+    for path, allowed in conditions.items():
+        if allowed == ():
+            yield f"{key}.{path}", "an empty list matches no event"
+
+
+def _default_problems(monitor: MonitorSettings) -> Iterator[ConfigProblem]:
+    defaults = monitor.defaults
+    if defaults.score is not None and not math.isfinite(defaults.score):
+        yield "defaults.score", "must be a finite number"
+    if defaults.weight is not None and not monitor.fields.weight:
+        yield "defaults.weight", "needs fields.weight"
+    if defaults.weight is not None and not 0 <= defaults.weight < math.inf:
+        yield "defaults.weight", "must be a finite number that is not negative"
+    classes = [monitor.positive_label or "1", monitor.negative_label or "0"]
+    is_any_known = monitor.positive_label and not monitor.negative_label
+    label = defaults.label
+    if label and not is_any_known and label_text(label) not in map(label_text, classes):
+        yield "defaults.label", f"must be one of the classes, {classes[0]!r} or {classes[1]!r}"
 
 
 def _window_problems(monitor: MonitorSettings) -> Iterator[ConfigProblem]:
@@ -138,8 +179,7 @@ def _join_problems(monitor: MonitorSettings) -> Iterator[ConfigProblem]:
             yield "labels.wait", "must be longer than zero"
         if (labels.mature_after or 0) > labels.wait:
             yield "labels.mature_after", "may not be longer than labels.wait"
-        for key in labels.fields.__struct_fields__:
-            yield from _path_problems(f"labels.fields.{key}", getattr(labels.fields, key))
+        yield from _label_path_problems(monitor, labels)
     if monitor.challengers and not any(window.events for window in monitor.windows):
         yield "challengers", "they are compared over count windows: add one, such as 10000"
     if monitor.compare and (len(monitor.segment_by) != 1 or len(set(monitor.compare)) < 2):

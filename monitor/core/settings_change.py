@@ -10,13 +10,20 @@ from typing import Any, TypeAlias
 import msgspec
 
 from monitor.alerts.baseline import Baseline
-from monitor.settings import MonitorSettings
+from monitor.settings import Conditions, MonitorSettings
 
 # Settings by the names that users know them under, as JSON values.
 Meaning: TypeAlias = dict[str, Any]
 
+# These are in a meaning only while they are set.
+OPTIONAL_SCORE_KEYS = ["fields.score_of", "defaults.score"]
+OPTIONAL_LABEL_KEYS = ["defaults.label", "labels.retract"]
+OPTIONAL_KEYS = [*OPTIONAL_SCORE_KEYS, *OPTIONAL_LABEL_KEYS, "defaults.weight"]
+
 EVENT_KEYS = ["topic", "fields.score", "fields.weight", "where"]
+EVENT_KEYS += [*OPTIONAL_SCORE_KEYS, "defaults.weight"]
 LABEL_KEYS = ["fields.label", "positive_label", "negative_label", "labels", "labels.missing"]
+LABEL_KEYS += OPTIONAL_LABEL_KEYS
 BASELINE_KEYS = ["baseline.id", "baseline.file"]
 
 # What waits in a label join was read under these.
@@ -29,18 +36,19 @@ JOIN_KEYS = [
     "negative_label",
     "labels",
     "id",
+    *OPTIONAL_SCORE_KEYS,
+    *OPTIONAL_LABEL_KEYS,
 ]
 
 
 def meaning(settings: MonitorSettings, baseline: Baseline | None) -> Meaning:
     fields = settings.fields
     labels = settings.labels
-    where = {k: sorted([v] if isinstance(v, str) else v) for k, v in settings.where.items()}
     described = {
         "topic": settings.topic,
         "fields.score": fields.score,
         "fields.weight": fields.weight,
-        "where": where,
+        "where": _in_order(settings.where),
         "fields.label": fields.label,
         "positive_label": settings.positive_label,
         "negative_label": settings.negative_label,
@@ -58,11 +66,21 @@ def meaning(settings: MonitorSettings, baseline: Baseline | None) -> Meaning:
         "baseline.file": baseline and baseline.fingerprint(),
         "windows": [[span.events, span.duration] for span in settings.windows],
     }
+    described |= {key: to for key, to in settings.reading_options.items() if to is not None}
+    if labels and labels.retract:
+        described["labels.retract"] = _in_order(labels.retract)
     return msgspec.json.decode(msgspec.json.encode(described), type=Meaning)
 
 
+def _in_order(conditions: Conditions) -> dict[str, list[str]]:
+    return {k: sorted([v] if isinstance(v, str) else v) for k, v in conditions.items()}
+
+
 def differing(was: Meaning, now: Meaning, keys: list[str]) -> list[str]:
-    """A setting that did not exist when the state was saved has not changed."""
+    """A setting that did not exist when the state was saved has not changed, unless optional."""
+    unset = dict.fromkeys(OPTIONAL_KEYS)
+    was = unset | was
+    now = unset | now
     return [key for key in keys if was.get(key, now[key]) != now[key]]
 
 

@@ -6,6 +6,7 @@ here until they are due (`time_order`) by the watermark of the partitions that h
 
 What holds at all times:
 
+- A row is a whole record, however many predictions it holds. They count only toward the limits.
 - The released rows of a partition are a prefix of it, and `position` is where that prefix ends.
 - Memory is bounded, as a partition that runs ahead is paused. The slowest one never is.
 - No row's time is more than CLOCK_SLACK ahead of the time at which it was read.
@@ -21,11 +22,14 @@ import numpy as np
 
 from monitor.daemon.progress import END_OF_TIME, PartitionProgress
 from monitor.daemon.time_order import advance_clocks, find_due, in_order
+from monitor.decode.items import row_sizes
+from monitor.decode.lists import Lists, items_of, with_items
 from monitor.decode.records import NotYetError
 from monitor.decode.selection import skew_key
 from monitor.decode.table import Key, Table
+from monitor.decode.timestamps import MISSING_TIME
 from monitor.decode.topic import OFFSET, PARTITION, TopicDecoder
-from monitor.events import SECOND, Ints
+from monitor.events import SECOND, Floats, Ints
 from monitor.kafka.positions import Bookmark
 from monitor.kafka.reader import Fetched, Position
 from monitor.saved import Saved
@@ -146,9 +150,7 @@ class Feed:
         if not self.stalled:
             share = HELD_ROWS // max(1, len(self._progress))
             is_ahead = self._progress.reached > limit
-            self.paused = {
-                p for p, rows in self.held_rows().items() if rows > share and is_ahead[p]
-            }
+            self.paused = set(np.flatnonzero((self._held_items() > share) & is_ahead).tolist())
         return released
 
     def watermark(self, unread: Collection[int]) -> int:
@@ -174,6 +176,16 @@ class Feed:
         offsets = {p: min(at, int(first_held[p])) for p, at in self._position.offsets.items()}
         return self._position.moved_to(offsets)
 
+    def _held_items(self) -> Floats:
+        """By partition. A record counts once for each item in its lists."""
+        items = np.zeros(len(self._progress))
+        for table in self._held:
+            items += np.bincount(table.columns[PARTITION], self._sizes(table), len(items))
+        return items
+
+    def _sizes(self, table: Table) -> Ints | None:
+        return row_sizes(table, self.decoder.list_keys) if self.decoder.list_keys else None
+
     def _grow(self, partitions: Collection[int]) -> None:
         """Make room for these partitions."""
         added = max(partitions, default=-1) + 1 - len(self._clocks)
@@ -184,10 +196,11 @@ class Feed:
     def _hold(self, table: Table, now: int) -> None:
         columns: dict[Key, Any] = dict(table.columns)
         for key in self.decoder.time_keys:
-            if columns[key].max() > now + CLOCK_SLACK:
-                skew = np.where(columns[key] > now + CLOCK_SLACK, columns[key] - now, 0)
-                columns[skew_key(key)] = skew
-                columns[key] = columns[key] - skew
+            times = items_of(columns[key])
+            if times.max(initial=0) > now + CLOCK_SLACK:
+                skew = np.where(times > now + CLOCK_SLACK, times - now, 0)
+                columns[skew_key(key)] = with_items(columns[key], skew)
+                columns[key] = with_items(columns[key], times - skew)
         table = Table(columns)
         at_rows, has_rows = advance_clocks(self._clocks, columns[PARTITION], self._time(table))
         # Until enough events agree with a clock, its first ones may turn out to be strays.
@@ -195,7 +208,8 @@ class Feed:
         readings = np.where(clocks[:, SUPPORT] >= QUORUM, clocks[:, READING], 0)
         self._progress.move(has_rows, readings, time.monotonic())
         self._held.append(Table(columns | {_READING: at_rows}))
-        self.fresh_rows += len(table)
+        sizes = self._sizes(table)
+        self.fresh_rows += len(table) if sizes is None else int(sizes.sum())
 
     def _take_due(self, limit: int) -> list[Table]:
         due = np.full(len(self._progress), END_OF_TIME)
@@ -218,10 +232,19 @@ class Feed:
     def _time(self, table: Table) -> Ints:
         """Each row's time by the first monitor that can read one; negative if none can."""
         first, *others = self.decoder.time_keys
-        times: Ints = table.columns[first]
+        times = _earliest(table.columns[first])
         for key in others:
-            times = np.where(times < 0, table.columns[key], times)
+            times = np.where(times < 0, _earliest(table.columns[key]), times)
         return times
+
+
+def _earliest(column: Ints | Lists) -> Ints:
+    """Each row's time. A list of times has its earliest one."""
+    if not isinstance(column, Lists):
+        return column
+    times = np.full(len(column), END_OF_TIME)
+    np.minimum.at(times, column.owners, np.where(column.items < 0, END_OF_TIME, column.items))
+    return np.where(times == END_OF_TIME, MISSING_TIME, times)
 
 
 def _as_array(partitions: Collection[int]) -> Ints:

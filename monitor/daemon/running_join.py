@@ -45,7 +45,7 @@ class RunningJoin(RunningMonitor):
         super().take(topic, table)
         if topic == self._label_topic:
             selection = self._label_intake.take_labels(table)
-            partition = table.columns[PARTITION][selection.rows].astype(np.int64)
+            partition = selection.table.columns[PARTITION][selection.rows].astype(np.int64)
             labels = selection.events
             rejected = selection.rejected_counts
             self._call(AddLabels(labels.id, labels.label, labels.time, partition, rejected))

@@ -26,6 +26,11 @@ def hash_ids(values: list[Any] | Packed) -> Ids:
         return _hash(packed.data, packed.bounds)
 
 
+def at_positions(ids: Ids, positions: Ints) -> Ids:
+    """Ids for the items of lists that have one id each. A first item keeps its list's id."""
+    return np.where(ids == NO_ID, ids, ids + positions.astype(np.uint64) * MIX_1)
+
+
 def _pack(values: list[Any]) -> Packed:
     """Each id's text. Columns of only integers or only strings are packed in bulk."""
     types = set(map(type, values))

@@ -1,7 +1,8 @@
 """`Intake`: one monitor's account of the rows of one topic or file.
 
 Every command passes its tables through an intake, so all of them accept, filter and reject alike.
-Each row is counted once: rows = accepted + filtered + rejected. Beside the counts, an intake keeps
+Each row is counted once: rows = accepted + filtered + rejected. A record that holds a list of
+predictions has a row for each. Beside the counts, an intake keeps
 what the hints in `monitor.decode.problems` go by: a sample of rows, the labels that count as
 negative, and how far ahead the producer's clock is.
 """
@@ -15,6 +16,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from monitor.decode.hints import SHOWN_VALUES, values_seen
+from monitor.decode.items import neighbour_keys
 from monitor.decode.selection import Selection, select, select_labels, skew_key, time_key
 from monitor.decode.table import Key, Table
 from monitor.decode.values import label_reader
@@ -58,6 +60,8 @@ class Intake:
         self.unreported: Counter[str] = Counter()  # rejections since `mark_reported`, by reason
         # The first few labels that are negative only because they are not `positive_label`.
         self.negative_labels: dict[str, Any] = {}  # by their normal form
+        self.partly_read = 0  # events whose records seem to hold predictions that are not read
+        self.unread_path = ""  # the path that would give those
         self._sample = Table({})
         self._skew = 0
         self._skewed_events = 0
@@ -74,12 +78,13 @@ class Intake:
 
     def take_events(self, table: Table) -> Selection[Events]:
         selection = select(self.settings, table)
-        self._count(table, selection)
+        self._count(selection)
+        self._note_unread(selection)
         return selection
 
     def take_labels(self, table: Table) -> Selection[LabelEvents]:
         selection = select_labels(self.settings, table)
-        self._count(table, selection)
+        self._count(selection)
         return selection
 
     def reject(self, reason: str, count: int, explanation: str) -> None:
@@ -98,7 +103,8 @@ class Intake:
         column = self._sample.columns.get(Key(kind, path))
         return None if column is None else values_seen(column)
 
-    def _count(self, table: Table, selection: Selection[Any]) -> None:
+    def _count(self, selection: Selection[Any]) -> None:
+        table = selection.table
         label = selection.events.label
         self.rows += len(table)
         self.accepted += len(label)
@@ -114,6 +120,14 @@ class Intake:
         self._keep_sample(table)
         self._note_negative_labels(table, selection.rows)
         self._note_skew(table, selection.rows)
+
+    def _note_unread(self, selection: Selection[Events]) -> None:
+        if not (keys := neighbour_keys(self.settings)):
+            return
+        flags = np.array([selection.table.columns[key][selection.rows] for key in keys])
+        if events := int(np.count_nonzero(flags.any(axis=0))):
+            self.partly_read += events
+            self.unread_path = keys[int(flags.any(axis=1).argmax())].path
 
     def _keep_sample(self, table: Table) -> None:
         settings = self.settings

@@ -38,6 +38,8 @@ ARRAY = 0xDC
 MAP = 0xDE
 NEGATIVE = 0xE0
 
+OPEN_BRACE, CLOSE_BRACE, OPEN_BRACKET, SPACE = b"{}[ "
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads keys over a table
 
 
@@ -140,6 +142,49 @@ def find_inside(data: Bytes, starts: Ints, key: Bytes, index: int) -> Ints:
                 at = end_of(data, at)
             found[row] = at
     return found
+
+
+@kernel
+def find_list_items(data: Bytes, starts: Ints) -> tuple[Ints, Ints]:
+    """How many items each array has, and where all of them start.
+
+    A null has no items, and any other value is its own only item.
+    """
+    sizes = np.empty(len(starts), np.int64)
+    firsts = starts.copy()
+    for row in range(len(starts)):
+        kind = np.int64(data[starts[row]])
+        if SHORT_ARRAY <= kind < SHORT_TEXT or ARRAY <= kind < MAP:
+            firsts[row], sizes[row] = read_head(data, starts[row])
+        else:
+            sizes[row] = kind != NIL
+    items = np.empty(sizes.sum(), np.int64)
+    filled = 0
+    for row in range(len(starts)):
+        at = firsts[row]
+        for _ in range(sizes[row]):
+            items[np.uint64(filled)] = at
+            filled += 1
+            at = end_of(data, at)
+    return sizes, items
+
+
+@kernel
+def find_json_texts(data: Bytes, starts: Ints) -> Ints:
+    """The rows whose value is text that starts, after any spacing, like a JSON object or list."""
+    rows = np.empty(len(starts), np.int64)
+    count = 0
+    for row in range(len(starts)):
+        kind = np.int64(data[np.uint64(starts[row])])
+        if SHORT_TEXT <= kind < NIL or TEXT <= kind < ARRAY:
+            end = read_head(data, starts[row])[0]
+            at = starts[row] + 1 + (1 << (kind - TEXT) if kind >= TEXT else 0)
+            while at < end and data[at] <= SPACE:
+                at += 1
+            if at < end and (data[at] == OPEN_BRACE or data[at] == OPEN_BRACKET):
+                rows[count] = row
+                count += 1
+    return rows[:count]
 
 
 @kernel

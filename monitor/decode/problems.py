@@ -67,6 +67,7 @@ def find_problems(
         "one_class": one_class(report.has_positives, intake) if is_one_class else None,
         "segment_missing": _segment_missing(report, intake),
         "version_missing": _version_missing(report, intake),
+        "partly_read": partly_read(intake),
         "backfill": _backfill(report),
         "clock_ahead": clock_ahead(skewed.skew, skewed.settings.topic),
         "baseline_refused": _baseline_refused(report),
@@ -84,9 +85,26 @@ def one_class(is_positive: bool, intake: Intake, name: SettingName = as_config_k
     hint = _values_seen(intake, "label", settings.fields.label)
     if settings.labels and is_positive and settings.labels.missing == "ignore":
         hint = " If only positives are ever reported, set labels.missing to negative."
+    elif is_positive and not settings.labels and intake.unlabelled:
+        return (
+            f"every label is positive, and {intake.unlabelled:,} events have none. If the producer "
+            "leaves out a label of 0 or false, as proto3's JSON does, set `defaults: {label: 0}` "
+            "in the monitor's config"
+        )
     return (
         f"every label is {'positive' if is_positive else 'negative'}, so AUC and some other "
         f"metrics are undefined: check {name('positive_label')}.{hint}"
+    )
+
+
+def partly_read(intake: Intake) -> str | None:
+    if not intake.partly_read:
+        return None
+    return (
+        f"{intake.partly_read:,} events come from records that seem to hold several predictions in "
+        f"{intake.unread_path!r}, and {intake.settings.fields.score!r} leaves the others out. To "
+        "read them all, put a * in place of that position, or the slice 1::2 for a flat list of "
+        "pairs. If one item is meant, write it as a slice, such as 0:1 in place of 0"
     )
 
 
@@ -114,6 +132,11 @@ def threshold_problems(
             f"the threshold {threshold:g} flags {'every event' if flag_rate else 'nothing'}: "
             f"scores {run_from} {scores[0]:.4g} to {scores[-1]:.4g}. Set {name('threshold')}"
         )
+        if flag_rate and threshold <= 0.5 <= scores[0] < scores[-1] <= 1:
+            problems["flags_all"] = (
+                f"{problems['flags_all']}. If the score is that of the predicted class, name that "
+                "class's field in the monitor's fields.score_of instead"
+            )
     return problems
 
 

@@ -1,7 +1,7 @@
 """Kafka records as columns, and what a format's decoder makes of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -29,6 +29,13 @@ class Packed:
     def __getitem__(self, row: int) -> bytes:
         return self.data[self.bounds[row] : self.bounds[row + 1] - 1].tobytes()
 
+    def texts(self) -> list[str]:
+        """Bytes that are not UTF-8 are escaped."""
+        texts = self.data.tobytes().decode(errors="backslashreplace").split("\n")[:-1]
+        if len(texts) == len(self):  # no item holds a newline
+            return texts
+        return [self[row].decode(errors="backslashreplace") for row in range(len(self))]
+
 
 class RecordParts(NamedTuple):
     """What a decoder needs from each record of its topic, besides the value."""
@@ -37,6 +44,7 @@ class RecordParts(NamedTuple):
     # Put the bytes of the record's `__value_schema_id` header, if it has one, before its value.
     # That header holds exactly the prefix which the value would otherwise have started with.
     schema_header: bool = False
+    headers: tuple[str, ...] = ()  # by name
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +57,7 @@ class Records:
     partition: NDArray[np.int32]
     offset: Ints
     time_ms: Ints  # -1 where the record has none
+    headers: Mapping[str, Packed] = field(default_factory=dict)  # those asked for; empty if absent
 
     def __len__(self) -> int:
         return len(self.offset)
@@ -60,6 +69,7 @@ class Decoded:
 
     # By dotted path. Items are None (null or absent), bool, int, float, str or datetime;
     # anything else is a value that no field accepts. An unreadable row may hold anything.
+    # The column of a path that spreads is `Lists` of such items.
     columns: Mapping[str, Column]
     unreadable: Mapping[int, str]  # row: the rejection reason, such as "malformed"
 

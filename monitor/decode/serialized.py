@@ -11,14 +11,14 @@ which the rows without a value point.
 import json
 import sys
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from monitor.decode import msgpack_kernels as kernels
-from monitor.events import Bytes, Coded, Floats, Ints
+from monitor.decode.lists import Lists
+from monitor.events import Bools, Bytes, Coded, Floats, Ints
 from monitor.normal_forms import NOT_A_SCALAR
 
 # What msgspec raises for an integer past 64 bits, a lone surrogate, and deep nesting.
@@ -64,17 +64,28 @@ class Serialized:
         distinct = self[firsts].tolist()
         return Coded(codes, [value if value.__hash__ else NOT_A_SCALAR for value in distinct])
 
-    def dig(self, path: str) -> "Serialized":
-        """Follow a dotted path through objects and lists. A key may itself hold the dots."""
-        found = reduce(Serialized.inside, path.split("."), self)
-        return found.overridden_by(self.inside(path).starts) if "." in path else found
+    def is_null(self) -> Bools:
+        is_null: Bools = self.data.take(self.starts) == kernels.NIL
+        return is_null
 
-    def overridden_by(self, starts: Ints) -> "Serialized":
-        """With the values at `starts` instead, where those are not null."""
-        is_null = self.data.take(starts) == kernels.NIL
-        return Serialized(self.data, np.where(is_null, self.starts, starts))
+    def json_texts(self) -> Ints:
+        """The rows whose text may hold a JSON object or list."""
+        return kernels.find_json_texts(self.data, self.starts)
 
-    def replace(self, rows: list[int], new: "Serialized") -> "Serialized":
+    def lists(self) -> Lists:
+        """The items of each list. Any other value but null is a list of one."""
+        sizes, starts = kernels.find_list_items(self.data, self.starts)
+        return Lists(sizes, Serialized(self.data, starts))
+
+    def overridden_by(self, other: "Serialized") -> "Serialized":
+        """With the values of `other` instead, where those are not null."""
+        is_null = other.is_null()
+        if other.data is self.data:
+            return Serialized(self.data, np.where(is_null, self.starts, other.starts))
+        rows = np.flatnonzero(~is_null)
+        return self.replace(rows, other[rows])
+
+    def replace(self, rows: Ints, new: "Serialized") -> "Serialized":
         """With the values of `new` in these rows."""
         starts = self.starts.copy()
         starts[rows] = new.starts + len(self.data)

@@ -7,11 +7,15 @@ import numpy as np
 
 from monitor.decode import values
 from monitor.decode.columns import Column, as_list
+from monitor.decode.lists import items_of, with_items
+from monitor.decode.records import Packed
 from monitor.events import Coded, Rows, concat_columns, pick
+
+KINDS = ("number", "label", "text", "time", "id")
 
 
 class Key(NamedTuple):
-    kind: str  # how the field is read: "number", "label", "text", "time" or "id"
+    kind: str  # how the field is read: one of KINDS, or one from `items.neighbour_keys`
     path: str
 
 
@@ -25,7 +29,7 @@ class Table:
     """Picking rows and joining tables copy a column only when it is read, and most never are."""
 
     def __init__(self, columns: Mapping[Key, Any], size: int | None = None) -> None:
-        self.columns = columns  # arrays and `Coded`, all of one length
+        self.columns = columns  # arrays, `Coded` and `Lists` of those, all of one length
         self._size = len(next(iter(columns.values()), ())) if size is None else size
 
     def __len__(self) -> int:
@@ -37,7 +41,12 @@ class Table:
         else:
             rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
             size = len(rows)
-        return Table(_LazyColumns(self.columns, lambda key: pick(self.columns[key], rows)), size)
+        return Table.lazy(self.columns, lambda key: pick(self.columns[key], rows), size)
+
+    @classmethod
+    def lazy(cls, keys: Iterable[Key], make: Callable[[Key], Any], size: int) -> "Table":
+        """A table whose columns are made when they are first read."""
+        return cls(_LazyColumns(keys, make), size)
 
     @classmethod
     def concat(cls, parts: Sequence["Table"]) -> "Table":
@@ -45,7 +54,7 @@ class Table:
             return concat_columns([part._column(key) for part in parts])
 
         keys = dict.fromkeys(key for part in parts for key in part.columns)
-        return parts[0] if len(parts) == 1 else cls(_LazyColumns(keys, join), sum(map(len, parts)))
+        return parts[0] if len(parts) == 1 else cls.lazy(keys, join, sum(map(len, parts)))
 
     def detached(self) -> "Table":
         """The same rows, no longer keeping alive the tables that they were picked from."""
@@ -56,7 +65,8 @@ class Table:
         if key == UNREADABLE and key not in self.columns:
             return Coded(np.zeros(self._size, np.int32), [None])
         if key.kind == "skew" and key not in self.columns:
-            return np.zeros(self._size, np.int64)
+            times = self.columns[Key("time", key.path)]
+            return with_items(times, np.zeros(len(items_of(times)), np.int64))
         return self.columns[key]
 
 
@@ -82,7 +92,7 @@ class _LazyColumns(Mapping[Key, Any]):
         return len(self._columns)
 
 
-def convert(raw: Mapping[str, Column], keys: Iterable[Key], now: int) -> dict[Key, Any]:
+def convert(raw: Mapping[str, "Column | Packed"], keys: Iterable[Key], now: int) -> dict[Key, Any]:
     """Read fields, by dotted path, in each of the ways they are wanted. `now` is real time."""
     # These load Numba, which a command must be free to decide against before it reads anything.
     from monitor.decode.ids import hash_ids
@@ -99,4 +109,15 @@ def convert(raw: Mapping[str, Column], keys: Iterable[Key], now: int) -> dict[Ke
         "id": lambda column: hash_ids(as_list(column)),
         "time": lambda column: times(column, now),
     }
-    return {key: readers[key.kind](raw[key.path]) for key in keys if key.path}
+
+    def read(key: Key) -> Any:
+        column = raw[key.path]
+        if isinstance(column, Packed):
+            return hash_ids(column) if key.kind == "id" else readers[key.kind](column.texts())
+        if key.kind == "several pairs":
+            return values.has_several_pairs(column)
+        if key.kind.startswith("several"):
+            return values.has_several(column, key.kind == "several scores" and key.path[-1] == "*")
+        return with_items(column, readers[key.kind](items_of(column)))
+
+    return {key: read(key) for key in keys if key.path}

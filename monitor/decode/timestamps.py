@@ -1,21 +1,23 @@
 """Timestamps in any form, as microseconds since 1970.
 
 A number is a Unix time in seconds, milliseconds, microseconds or nanoseconds, and its size tells
-which. Text is ISO 8601, and is UTC if it has no zone. A row without a usable time gets a negative
-code that says why.
+which. Text is ISO 8601, and is UTC if it has neither an offset nor the name of a zone.
+A row without a usable time gets a negative code that says why.
 """
 
 import math
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import repeat
 from operator import add
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from monitor.compiled import kernel
-from monitor.decode.columns import Column
+from monitor.decode.columns import Column, as_list
 from monitor.decode.msgpack_kernels import FIXED_EXTENSION, read_unsigned
 from monitor.decode.serialized import Serialized
 from monitor.decode.values import number, numbers
@@ -24,7 +26,15 @@ from monitor.events import SECOND, Bytes, Coded, Floats, Ints
 MISSING_TIME = -1
 BAD_TIME = -2
 FUTURE_TIME = -3
+DATE_AS_NUMBER = -4
 MAX_SKEW = 365 * 86_400 * SECOND  # a time further ahead is a placeholder, not a wrong clock's
+
+# The years 2000 to 2099 as numbers that would pass for Unix times in 1970.
+DAYS_SINCE_1970 = 10_957, 47_481
+COMPACT_DATES = 2000_01_01, 2099_12_31
+
+# As Java writes a zone, `+01:00[Europe/Paris]`, and as databases do, `13:00:00 Europe/Berlin`.
+_ZONE_NAME = re.compile(r"\[([\w/+-]{1,40})\]$| ([A-Za-z]{1,12}/[\w/+-]{1,30})$", re.ASCII)
 
 RUN = 4096  # texts parsed at a time, so that their objects stay in the processor's cache
 
@@ -42,7 +52,7 @@ def times(column: Column, now: int) -> Ints:
         micros = _unix_times(numbers(column))
     else:
         # All rows are read in the form that the first few have. The rest are read one by one.
-        column = Serialized.of(column) if isinstance(column, list) else column
+        column = column if isinstance(column, Serialized) else Serialized.of(as_list(column))
         written = next(filter(None, map(_as_datetime, column[:8].tolist())), None)
         micros = _iso_times(column, written) if written else _unix_times(numbers(column))
         missed = np.flatnonzero(micros == BAD_TIME)
@@ -50,6 +60,17 @@ def times(column: Column, now: int) -> Ints:
         micros[missed] = _unix_times(np.array(unix_times))
     micros[micros > now + MAX_SKEW] = FUTURE_TIME
     return micros
+
+
+def refuse_placeholders(micros: Ints, may_be_date: bool) -> None:
+    """Give codes to a topic's times that are not meant as the moments in 1970 that they spell."""
+    if micros.min(initial=MAX_SKEW) >= MAX_SKEW:
+        return
+    micros[micros == 0] = MISSING_TIME  # producers write 0 for a time that was never set
+    if may_be_date:
+        seconds, fraction = np.divmod(micros, SECOND)
+        for first, last in DAYS_SINCE_1970, COMPACT_DATES:
+            micros[(fraction == 0) & (first <= seconds) & (seconds <= last)] = DATE_AS_NUMBER
 
 
 def _unix_times(value: Floats) -> Ints:
@@ -72,8 +93,14 @@ def _scale(value: Any) -> Any:
 
 def _as_datetime(value: Any) -> datetime | None:
     if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
-        with suppress(ValueError):
-            return datetime.fromisoformat(value.strip().upper().removesuffix(" UTC"))
+        value = value.strip()
+        zone = _ZONE_NAME.search(value)
+        text = value[: zone.start()] if zone else value
+        with suppress(ValueError, KeyError, OSError):  # the last two are for an unknown zone
+            written = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+            if zone and not written.tzinfo:
+                return written.replace(tzinfo=ZoneInfo(zone[1] or zone[2]))
+            return written
     return value if isinstance(value, datetime) else None
 
 

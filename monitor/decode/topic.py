@@ -5,14 +5,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from monitor.config.paths import HEADER, is_in_key, spreads
 from monitor.config.schema import Config, RegistrySettings
+from monitor.decode.columns import Column
+from monitor.decode.documents import Documents
 from monitor.decode.formats import format_hint, make_decoder
 from monitor.decode.hints import why_rejected
 from monitor.decode.ids import hash_ids
+from monitor.decode.lists import items_of
 from monitor.decode.records import Packed, RecordParts, Records
 from monitor.decode.selection import wanted, wanted_labels
-from monitor.decode.table import RECORD_KEY, RECORD_TIME, UNREADABLE, Key, Table, convert
-from monitor.decode.timestamps import FUTURE_TIME, MAX_SKEW, MISSING_TIME
+from monitor.decode.serialized import Serialized
+from monitor.decode.table import KINDS, RECORD_KEY, RECORD_TIME, UNREADABLE, Key, Table, convert
+from monitor.decode.timestamps import FUTURE_TIME, MAX_SKEW, MISSING_TIME, refuse_placeholders
 from monitor.errors import InputError
 from monitor.events import Coded, Ints
 from monitor.settings import Format, MonitorSettings, SchemaFile
@@ -37,9 +42,16 @@ class TopicDecoder:
         self._keys = list(dict.fromkeys(keys))
         self.time_keys = [key for key in self._keys if key.kind == "time"]
         uses_registry = format != "json" and schema is None
-        self.parts = RecordParts(keys=RECORD_KEY in self._keys, schema_header=uses_registry)
+        self.list_keys = [key for key in self._keys if spreads(key.path) and key.kind in KINDS]
         paths = list(dict.fromkeys(key.path for key in self._keys if key.path))
+        self._key_paths = list(filter(is_in_key, paths))
+        headers = tuple(path.removeprefix(HEADER) for path in paths if path.startswith(HEADER))
+        needs_keys = RECORD_KEY in self._keys or bool(self._key_paths)
+        self.parts = RecordParts(needs_keys, uses_registry, headers)
+        paths = [path for path in paths if not (is_in_key(path) or path.startswith(HEADER))]
         self._format = format
+        self._schema = schema
+        self._registry = registry
         self._decoder = make_decoder(format, paths, schema, registry, topic)
         self._samples: deque[bytes] = deque(maxlen=SAMPLES)
         self._unreadable_sample = b""
@@ -51,13 +63,12 @@ class TopicDecoder:
         if too_large:
             values = Packed.of([b"" if r in too_large else values[r] for r in range(len(values))])
         decoded = self._decoder.decode(values)
-        columns = convert(decoded.columns, self._keys, now)
+        columns = convert({**decoded.columns, **self._beside_value(records)}, self._keys, now)
         if RECORD_TIME in self._keys:
             columns[RECORD_TIME] = _record_times(records.time_ms, now)
-        for key in self.time_keys:  # producers write 0 for a time that was never set
-            if (columns[key] == 0).any():
-                columns[key][columns[key] == 0] = MISSING_TIME
-        if records.keys is not None:
+        for key in self.time_keys:
+            refuse_placeholders(items_of(columns[key]), may_be_date=key != RECORD_TIME)
+        if RECORD_KEY in self._keys and records.keys is not None:
             columns[RECORD_KEY] = hash_ids(records.keys)
 
         faults = {**decoded.unreadable, **dict.fromkeys(too_large, "too_large")}
@@ -75,6 +86,10 @@ class TopicDecoder:
         columns[OFFSET] = records.offset.copy()
         return Table(columns)
 
+    def for_keys(self, keys: Iterable[Key]) -> "TopicDecoder":
+        """A decoder of other columns of the same topic."""
+        return TopicDecoder(self.topic, keys, self._format, self._schema, self._registry)
+
     def field_names(self) -> list[str]:
         """The fields of some recent values."""
         names = (name for value in self._samples for name in self._decoder.field_names(value))
@@ -89,6 +104,14 @@ class TopicDecoder:
         partition = table.columns[PARTITION][rows[0]]
         offset = table.columns[OFFSET][rows[0]]
         return f"first at topic {self.topic} partition {partition} offset {offset}: {why}"
+
+    def _beside_value(self, records: Records) -> dict[str, "Column | Packed"]:
+        """The columns that come from keys and headers."""
+        columns: dict[str, Column | Packed] = {HEADER + k: v for k, v in records.headers.items()}
+        if self._key_paths and records.keys is not None:
+            keys = Documents(Serialized.of(records.keys.texts()))
+            columns |= {path: keys.follow(path.split(".")[1:]) for path in self._key_paths}
+        return columns
 
 
 def _record_times(time_ms: Ints, now: int) -> Ints:

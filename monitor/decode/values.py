@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from monitor.decode.columns import Column
-from monitor.events import NEGATIVE, POSITIVE, UNLABELLED, Coded, Floats
+from monitor.decode.columns import Column, as_list
+from monitor.decode.lists import Lists
+from monitor.events import NEGATIVE, POSITIVE, UNLABELLED, Bools, Coded, Floats
 from monitor.normal_forms import NOT_A_SCALAR, label_text, text
 
 BAD_LABEL = -2
+ROUNDING = 0.02  # by how much rounded probabilities may miss a sum of 1
 
 
 def numbers(column: Column) -> Floats:
@@ -19,8 +21,8 @@ def numbers(column: Column) -> Floats:
         return column.astype(np.float64, copy=False)
     if isinstance(column, Coded):
         return numbers(list(column.values))[column.codes]
-    if isinstance(column, list):
-        return np.array(list(map(number, column)), np.float64)
+    if isinstance(column, list | Lists):
+        return np.array(list(map(number, as_list(column))), np.float64)
     found, others = column.numbers()
     found[others] = numbers(column[others].tolist())
     return found
@@ -42,16 +44,40 @@ def coded(column: Column) -> Coded:
     if isinstance(column, np.ndarray):
         values, inverse = np.unique(column, return_inverse=True)
         return Coded(inverse.astype(np.int32), values.tolist())
-    if not isinstance(column, list):
+    if not isinstance(column, list | Lists):
         return column.coded()
     known: dict[tuple[type, Any], int] = {}  # by type too, as True == 1
-    scalars = (value if value.__hash__ else NOT_A_SCALAR for value in column)
+    scalars = (value if value.__hash__ else NOT_A_SCALAR for value in as_list(column))
     codes = [known.setdefault((type(value), value), len(known)) for value in scalars]
     return Coded(np.array(codes, np.int32), [value for _, value in known])
 
 
-def label_reader(positive: str | None, negative: str | None) -> Callable[[Any], int]:
-    """From one value to POSITIVE, NEGATIVE, UNLABELLED or BAD_LABEL."""
+def has_several(column: Column, unless_probabilities: bool = False) -> Bools:
+    """Whether each row is a list of several values. Numbers that add up to 1 may count as one."""
+    if not isinstance(column, Lists):
+        return np.zeros(len(column), np.bool_)
+    values = numbers(column.items)
+    owners = column.owners
+    is_absent = np.isnan(values)
+    several: Bools = column.sizes - np.bincount(owners[is_absent], minlength=len(column)) > 1
+    if unless_probabilities:
+        several &= ~(np.abs(np.bincount(owners, values, len(column)) - 1) <= ROUNDING)
+    return several
+
+
+def has_several_pairs(column: Column) -> Bools:
+    """Whether each row has an inner list that adds up like several pairs of probabilities."""
+    if not (isinstance(column, Lists) and isinstance(inner := column.items, Lists)):
+        return np.zeros(len(column), np.bool_)
+    sums = np.bincount(inner.owners, numbers(inner.items), len(inner))
+    is_pairs = (inner.sizes > 2) & (np.abs(sums - inner.sizes / 2) <= ROUNDING)
+    return np.bincount(column.owners[is_pairs], minlength=len(column)) > 0
+
+
+def label_reader(
+    positive: str | None, negative: str | None, default: str | None = None
+) -> Callable[[Any], int]:
+    """From one value to POSITIVE, NEGATIVE, UNLABELLED or BAD_LABEL. `default` is for no value."""
     known = {"1": POSITIVE, "0": NEGATIVE}
     if positive is not None:
         known = {label_text(positive): POSITIVE}
@@ -61,7 +87,7 @@ def label_reader(positive: str | None, negative: str | None) -> Callable[[Any], 
 
     def read(value: Any) -> int:
         if _is_absent(value):
-            return UNLABELLED
+            return UNLABELLED if default is None else read(default)
         is_scalar = isinstance(value, str | int | float)
         return known.get(label_text(value), other) if is_scalar else BAD_LABEL
 

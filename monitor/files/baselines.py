@@ -71,7 +71,7 @@ def _count(source: Source, settings: MonitorSettings) -> Baseline:
     counts = FileCounts(untimed)
     for events, _ in reading.events():
         counts.add(with_missing_labels(events))
-    for line in reading.skipped_lines():
+    for line in *reading.skipped_lines(), *reading.notes():
         log.warning("%s: %s", source.path, line)
     baseline = counts.baseline()
     return dataclasses.replace(baseline, history=history) if _has_times(source, own) else baseline

@@ -9,6 +9,7 @@ import numpy as np
 
 from monitor.decode.columns import Column, as_list, take
 from monitor.decode.hints import SettingName, as_config_key, fields_seen, why_rejected
+from monitor.decode.lists import items_of
 from monitor.decode.table import RECORD_TIME, UNREADABLE, Key, Table, convert
 from monitor.decode.timestamps import BAD_TIME, times
 from monitor.errors import InputError
@@ -82,7 +83,7 @@ class DataFile:
                 raw = part.columns[in_file[key]] if key in in_file else _nulls(size)
                 columns |= convert({key.path: raw}, [key], now)
                 if key in dates:
-                    _read_other_dates(raw, columns[key], dates[key], now)
+                    _read_other_dates(items_of(raw), items_of(columns[key]), dates[key], now)
             columns[ROW] = np.arange(rows_before + 1, rows_before + size + 1)
             rows_before += size
             if RECORD_TIME in keys:
@@ -100,7 +101,7 @@ class DataFile:
 
     def _values(self, key: Key) -> Iterator[Any]:
         for part in self._format.parts([key], None):
-            column = part.columns[key]
+            column = items_of(part.columns[key])
             yield from column.values if isinstance(column, Coded) else as_list(column)
 
 
@@ -115,8 +116,9 @@ def _open_format(source: Source, expected: Iterable[str], labels: Iterable[str])
 
         return JsonLines(source)
     from monitor.files.delimited import Delimited
+    from monitor.files.json_cells import JsonCells
 
-    return Delimited(source, expected, labels)
+    return JsonCells(Delimited(source, expected, labels))
 
 
 def _nulls(size: int) -> Coded:

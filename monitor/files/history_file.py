@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
+from monitor.config.paths import KEY
 from monitor.core.monitor import BATCH
-from monitor.decode.selection import KEY_AS_ID, wanted_labels
+from monitor.decode.selection import wanted_labels
+from monitor.decode.timestamps import COMPACT_DATES, DAYS_SINCE_1970
 from monitor.errors import InputError
 from monitor.events import DAY, SECOND, LabelEvents, stable_order
 from monitor.files.data_file import TIMESTAMP, DataFile
@@ -19,7 +21,11 @@ PIECES = 300  # each gives one point of a chart
 SMALLEST_PIECE = 25  # events
 MAX_HELD = 2_000_000  # events; a larger file is read a second time
 MAX_SORTED = 30_000_000  # rows; sorting holds them all in memory
-SERIAL_DAYS = 36_526, 55_153  # the years 2000 to 2050, as spreadsheets number their days
+DATES_AS_NUMBERS = {
+    "a spreadsheet's day numbers": (36_526, 55_153),  # the years 2000 to 2050
+    "days since 1970": DAYS_SINCE_1970,
+    "dates written as YYYYMMDD": COMPACT_DATES,
+}
 ID_COLUMNS = ("key", "id")  # the first that a file has stands in for a Kafka record's key
 
 
@@ -91,12 +97,13 @@ class HistoryFile:
     def _refuse_day_numbers(self) -> None:
         first = self.order.clock.start / SECOND
         last = self.order.clock.latest / SECOND
-        if self.is_timed and SERIAL_DAYS[0] <= first <= last <= SERIAL_DAYS[1]:
-            raise InputError(
-                f"{self.reading.file.path}: the times in {self.settings.fields.timestamp!r}, such "
-                f"as {first:g}, are ambiguous: they look like a spreadsheet's day numbers rather "
-                "than Unix times. Format the column as YYYY-MM-DD hh:mm:ss and save it again"
-            )
+        for form, (low, high) in DATES_AS_NUMBERS.items():
+            if self.is_timed and low <= first <= last <= high:
+                raise InputError(
+                    f"{self.reading.file.path}: the times in {self.settings.fields.timestamp!r}, "
+                    f"such as {first:.8g}, are ambiguous: they look like {form} rather than Unix "
+                    "times. Format the column as YYYY-MM-DD hh:mm:ss and save it again"
+                )
 
     def _sort(self) -> None:
         if self.order.events > MAX_SORTED:
@@ -130,7 +137,7 @@ def _label_reading(source: Source, predictions: DataFile, settings: MonitorSetti
 
 
 def _id_column(file: DataFile, path: str | None) -> str:
-    if path is not None and path != KEY_AS_ID:
+    if path is not None and path != KEY:
         return path
     return next(filter(file.has, ID_COLUMNS), ID_COLUMNS[-1])
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from monitor.decode.formats.json import JsonDecoder
+from monitor.decode.lists import items_of
 from monitor.decode.records import Packed
 from monitor.decode.table import Key
 from monitor.decode.values import coded
@@ -27,7 +28,7 @@ class JsonLines:
             return name
         key = Key("text", path)
         for part in self.parts([key], None):
-            column = coded(part.columns[key])
+            column = coded(items_of(part.columns[key]))
             seen = (column.values[code] for code in np.unique(column.codes).tolist())
             if any(value is not None and value == value for value in seen):  # NaN is null too
                 return path

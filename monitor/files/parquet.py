@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from monitor.decode.columns import Column
+from monitor.decode.documents import Documents
 from monitor.decode.formats.routes import shortest_floats
+from monitor.decode.lists import items_of, with_items
 from monitor.decode.serialized import Serialized
 from monitor.decode.table import Key
 from monitor.files import arrow
@@ -49,8 +51,12 @@ class Parquet:
                     progress(done / file.metadata.num_rows)
 
     def _container(self, path: str) -> str | None:
-        """The list or map column that `path` leads into."""
-        nested = [name for name, type in self._types.items() if pa.types.is_nested(type)]
+        """The list, map or text column that `path` leads into."""
+        nested = [
+            name
+            for name, type in self._types.items()
+            if pa.types.is_nested(type) or type in (pa.string(), pa.large_string())
+        ]
         found = next((name for name in nested if path.startswith(f"{name}.")), None)
         return None if path in self._types else found
 
@@ -64,12 +70,26 @@ def _leaves(fields: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _items(array: Any, path: str) -> Column:
-    """The values at `path` inside a column of lists or maps."""
+    """The values at `path` inside a column of lists, maps or JSON text."""
     is_map = pa.types.is_map(array.type)
     whole = Serialized.of([dict(v or ()) if is_map else v for v in array.to_pylist()])
-    items = whole.dig(path).tolist()
-    is_float32 = getattr(array.type, "item_type" if is_map else "value_type", None) == pa.float32()
-    return shortest_floats(items) if is_float32 else items
+    found = Documents(whole).follow(path.split("."))
+    items = items_of(found).tolist()
+    is_float32 = _type_at(array.type, path.split(".")) == pa.float32()
+    column: Column = with_items(found, shortest_floats(items) if is_float32 else items)
+    return column
+
+
+def _type_at(type: Any, steps: Sequence[str]) -> Any:
+    """The type that these steps lead to, or the last one on their way."""
+    for step in steps:
+        if pa.types.is_struct(type):
+            type = type.field(step).type if type.get_field_index(step) >= 0 else None
+        else:
+            type = getattr(type, "item_type", getattr(type, "value_type", type))
+        if type is None:
+            break
+    return type
 
 
 def _column(array: Any, kind: str) -> Column:

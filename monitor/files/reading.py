@@ -17,7 +17,9 @@ from monitor.decode.hints import (
     several_negatives,
 )
 from monitor.decode.intake import Intake
+from monitor.decode.problems import as_notes, partly_read
 from monitor.decode.selection import wanted, wanted_labels
+from monitor.decode.table import KINDS
 from monitor.errors import InputError
 from monitor.events import Events, Ints, LabelEvents
 from monitor.files.data_file import LINE, ROW, DataFile
@@ -39,7 +41,7 @@ def open_file(
     source: Source, settings: MonitorSettings, *more: str, name: SettingName = as_config_key
 ) -> DataFile:
     """`more` are columns that the file may have beside those in `settings`."""
-    expected = [key.path for key in wanted(settings) if key.path]
+    expected = [key.path for key in wanted(settings) if key.path and key.kind in KINDS]
     labels = filter(None, (settings.positive_label, settings.negative_label))
     return DataFile(source, [*expected, *more], labels, name)
 
@@ -72,14 +74,16 @@ class Reading:
         for table in self.file.tables(wanted(self.settings), progress):
             selection = self.intake.take_events(table)
             if len(selection.events):
-                yield selection.events, table.columns[ROW][selection.rows]
+                yield selection.events, selection.table.columns[ROW][selection.rows]
         self._check_fit()
 
     def labels(self) -> Iterator[LabelEvents]:
         keys = wanted_labels(self.settings)
-        for key, role in zip(keys, ("id", "label", "timestamp"), strict=True):
+        for key, role in zip(keys, ("id", "label", "timestamp"), strict=False):
             self.file.require(key.path, f"labels.fields.{role}")
-        for table in self.file.tables(keys):
+        for path in self.settings.labels.retract if self.settings.labels else ():
+            self.file.require(path, "labels.retract")
+        for table in self.file.tables([key for key in keys if key.path]):
             yield self.intake.take_labels(table).events
         self._check_fit()
 
@@ -108,7 +112,7 @@ class Reading:
 
     def notes(self) -> list[str]:
         note = several_negatives(self.intake.negative_labels.values(), self.file.setting_name)
-        return [note] if note else []
+        return ([note] if note else []) + as_notes({"partly_read": partly_read(self.intake)})
 
     def _needed_columns(self) -> Iterator[tuple[str | None, str]]:
         """Each with the setting that names it."""
@@ -118,6 +122,7 @@ class Reading:
         yield (fields.id, "fields.id") if settings.labels else (fields.label, "fields.label")
         yield fields.timestamp, "fields.timestamp"
         yield fields.weight, "fields.weight"
+        yield fields.score_of, "fields.score_of"
         yield from ((path, "segment_by") for path in settings.segment_by)
         yield from ((path, "where") for path in settings.where)
         yield from ((path, "challengers") for path in settings.challengers.values())

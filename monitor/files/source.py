@@ -67,11 +67,14 @@ class Source:
         self.head = _bytes(head)
         self.is_parquet = self.head.startswith(PARQUET_MAGIC)
         is_named_json = bool(JSON_SUFFIXES & set(map(str.lower, path.suffixes[-2:])))
+        is_array = re.match(rb"\s*\[\s*[{\]]", self.head)
         self.is_json = self.head.lstrip().startswith(b"{") or (
-            is_named_json and b"\n{" in self.head  # its first line is damaged
+            is_named_json and b"\n{" in self.head and not is_array  # its first line is damaged
         )
+        # Each line may also be a list of events, or an event that was encoded twice.
+        self.is_json |= bool(re.match(rb'\s*(\[\s*[{\[].*\]\s*\n\s*\[|"\{\\")', self.head))
         if not self.is_parquet:
-            self._check_text()
+            self._check_text(is_one_array=bool(is_array) and not self.is_json)
 
     def has_at_most(self, rows: int) -> bool:
         if self.is_parquet:
@@ -112,7 +115,7 @@ class Source:
             except (pa.ArrowException, UnicodeError) as error:
                 raise InputError(f"{self.path} cannot be read as Parquet: {error}") from None
 
-    def _check_text(self) -> None:
+    def _check_text(self, is_one_array: bool) -> None:
         if not self.head.strip():
             raise InputError(f"{self.path} is empty")
         if self.head.startswith(ZIP_MAGIC):
@@ -121,7 +124,7 @@ class Source:
             raise InputError(
                 f"{self.path} is neither Parquet nor UTF-8 text, plain or gzipped: save it as UTF-8"
             )
-        if re.match(rb"\s*\[\s*[{\]]", self.head):
+        if is_one_array:
             raise InputError(
                 f"{self.path} is one JSON array. JSON Lines has one object on each line: "
                 "convert it with jq -c '.[]'"

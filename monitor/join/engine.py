@@ -8,6 +8,7 @@ or in what pieces. For a prediction at time p:
 - That label counts if its time is at most p + `mature_after`, and is late otherwise. Of those that
   count the latest wins, and of two with one time, the later to arrive. A prediction's own label is
   used only when none counts.
+- A retraction is a label like others. If it wins, the prediction has no label from the topic.
 - With no timestamp field, a label's time is when it was written to Kafka, which for old history is
   long after p. So any label that is present at maturity counts, unless the predictions have no
   timestamp field either: then the two times are comparable.
@@ -29,6 +30,7 @@ from monitor.decode.ids import NO_ID
 from monitor.events import (
     NEGATIVE,
     POSITIVE,
+    RETRACTED,
     SECOND,
     UNLABELLED,
     Bools,
@@ -137,7 +139,8 @@ class Join:
         return events if len(accepted) == len(events) else events[accepted]
 
     def add_labels(self, labels: LabelEvents) -> LabelMatches:
-        valid = ((labels.label == NEGATIVE) | (labels.label == POSITIVE)) & (labels.id != NO_ID)
+        valid = np.isin(labels.label, [NEGATIVE, POSITIVE, RETRACTED], kind="sort")
+        valid &= labels.id != NO_ID
         self._index.count_refused(int(np.count_nonzero(~valid)))
         ids = labels.id[valid]
         times = labels.time[valid]

@@ -6,12 +6,13 @@ leaves the key with no flags: searches pass over it, and an insertion nearby tak
 
 A slot is three 64-bit words, and holds a prediction, a label, or one of each for the same id:
 
-    KEY         59 bits of the id's hash, then the flags
+    KEY         58 bits of the id's hash, then the flags
     PREDICTION  53 bits of time, then the upper half of the tag (a hash of the segment's values)
     LABEL       53 bits of time, then the lower half of that tag
 
 The flags say what a slot holds. RELEASED marks a prediction that has matured, and MATCHED a label
-that has met a prediction. A slot's prediction and label need not belong together: that is decided
+that has met a prediction. IS_RETRACTION marks a label that says that the id has none.
+A slot's prediction and label need not belong together: that is decided
 by their times, over all the slots of the id.
 """
 
@@ -20,13 +21,15 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.compiled import kernel
-from monitor.events import NEGATIVE, POSITIVE, SECOND, UNLABELLED, Bools, Ints, Labels
+from monitor.events import NEGATIVE, POSITIVE, RETRACTED, SECOND, UNLABELLED, Bools, Ints, Labels
 from monitor.join.prefetch import prefetch
 
 KEY, PREDICTION, LABEL, WORDS = range(4)
 SLOT_BYTES = 8 * WORDS
 HAS_PREDICTION, RELEASED, HAS_LABEL, IS_POSITIVE, MATCHED = (1 << bit for bit in range(5))
-FLAGS = 31
+IS_RETRACTION = 1 << 5
+FLAGS = 63
+VALUE_FLAGS = IS_POSITIVE | IS_RETRACTION
 TAG_HALF = 11
 HALF_MASK = (1 << TAG_HALF) - 1
 TAG_MASK = (1 << 2 * TAG_HALF) - 1
@@ -120,6 +123,8 @@ def _tag(table: Ints, slot: int) -> int:
 
 @kernel
 def _value(table: Ints, slot: int) -> int:
+    if table[slot, KEY] & IS_RETRACTION:
+        return RETRACTED
     return POSITIVE if table[slot, KEY] & IS_POSITIVE else NEGATIVE
 
 
@@ -262,10 +267,11 @@ def add_labels(
             table, start, end, PREDICTION, time - limits.longest, high
         )
         outcomes[row] = PAIRED if first >= 0 else ADDED
+        value_flags = IS_RETRACTION if value == RETRACTED else IS_POSITIVE * int(value)
         if twin >= 0:
-            table[twin, KEY] ^= IS_POSITIVE
+            table[twin, KEY] = table[twin, KEY] & ~VALUE_FLAGS | value_flags
             continue
-        table[own, KEY] |= HAS_LABEL | IS_POSITIVE * value
+        table[own, KEY] |= HAS_LABEL | value_flags
         table[own, LABEL] = time << TAG_HALF | table[own, LABEL] & HALF_MASK
         counts[WAITING] += 1
         if first >= 0:
@@ -308,7 +314,8 @@ def resolve(
         high = max(time + limits.longest, waived_until)
         start, end = _find(table, capacity, keys[row])
         label = _between(table, start, end, LABEL, low, deadline)[2]
-        values[row] = _value(table, label) if label >= 0 else UNLABELLED
+        has_label = label >= 0 and not table[label, KEY] & IS_RETRACTION
+        values[row] = _value(table, label) if has_label else UNLABELLED
         lasts[row] = _between(table, start, end, LABEL, low, high)[3]
         own = _find_prediction(table, start, end, time, tags[row], HAS_PREDICTION)
         if release and own >= 0:
@@ -374,7 +381,7 @@ def expire_labels(
             if not table[own, KEY] & MATCHED:
                 counts[WAITING] -= 1
                 counts[ORPHANS] += 1
-            _clear(table, own, HAS_LABEL | IS_POSITIVE | MATCHED, counts)
+            _clear(table, own, HAS_LABEL | VALUE_FLAGS | MATCHED, counts)
     return values, lasts
 
 

@@ -27,7 +27,8 @@ class RecordBuffer:
     """The records gathered for one topic in one round. It has room for two rounds' worth."""
 
     def __init__(self, parts: RecordParts, enough_bytes: int = ROUND_BYTES) -> None:
-        self._keys = parts.keys
+        self._keys = parts.keys or bool(parts.headers)  # headers are kept in the keys' buffer
+        self._headers = parts.headers
         header = _SCHEMA_HEADER if parts.schema_header else b""
         self._header_name = np.frombuffer(bytearray(header), np.uint8)
         self._enough_bytes = enough_bytes
@@ -35,7 +36,7 @@ class RecordBuffer:
         self._allocate(0, 0)
 
     def _allocate(self, records: int, size: int) -> None:
-        columns = np.empty((4, records + 1), np.int64)
+        columns = np.empty((k.HEADERS_AT + bool(self._headers), records + 1), np.int64)
         columns[:, 0] = 0
         self._arrays = (
             np.empty(size, np.uint8),
@@ -76,14 +77,28 @@ class RecordBuffer:
             tombstones = tombstones.copy()
         self._fill[:] = 0
         self._allocate(0, 0)
+        packed_keys = Packed(keys, columns[3]) if self._keys else None
+        headers = {}
+        if self._headers:
+            starts = columns[k.HEADERS_AT, :rows].copy()
+            headers = {
+                name: _parts(keys, starts, columns[3, 1:] - 1, name) for name in self._headers
+            }
+            packed_keys = _parts(keys, columns[3, :-1].copy(), starts - 1)
         return Records(
             values=Packed(values, columns[2]),
             tombstone=tombstones,
-            keys=Packed(keys, columns[3]) if self._keys else None,
+            keys=packed_keys,
             partition=partitions,
             offset=columns[0, :rows],
             time_ms=columns[1, :rows],
+            headers=headers,
         )
+
+
+def _parts(data: Bytes, starts: Ints, ends: Ints, header: str = "") -> Packed:
+    name = np.frombuffer(bytearray(header.encode()), np.uint8)
+    return Packed(*k.copy_parts(data, starts, ends, name))
 
 
 class ResponseParser:
@@ -192,3 +207,4 @@ def warm_up() -> None:
     k.scan(data, 0, 0, np.zeros(0, np.int64), state, table, np.zeros(k.COUNT_ITEMS, np.int64))
     k.chain_crcs(data, table)
     buffer.append(data, table, 0, state)
+    _parts(data, np.zeros(0, np.int64), np.zeros(0, np.int64))

@@ -71,6 +71,7 @@ COUNT_ITEMS = 7
 # Items of `fill`, which says how full a record buffer is.
 ROWS, VALUE_BYTES, KEY_BYTES = range(3)
 
+HEADERS_AT = 4  # a row of the `columns` of `copy_records`
 VECTOR = 32  # bytes that the processor copies in one step
 COMPACT_VERSION = 12  # from this fetch version on, lengths are varints and structures end in tags
 
@@ -376,6 +377,20 @@ def chain_crcs(data: Bytes, table: Ints) -> tuple[int, int, int]:
 
 
 @kernel
+def copy_parts(data: Bytes, starts: Ints, ends: Ints, header_name: Bytes) -> tuple[Bytes, Ints]:
+    """These stretches end to end, and their bounds. With a name, only that header of each."""
+    out = np.empty((ends - starts).sum() + len(starts), np.uint8)
+    bounds = np.zeros(len(starts) + 1, np.int64)
+    for row in range(len(starts)):
+        at = starts[row]
+        size = ends[row] - at
+        if len(header_name):
+            at, size = _find_header(data, at, ends[row], header_name)
+        bounds[row + 1] = _append(out, bounds[row], data, at, size)
+    return out[: bounds[-1]], bounds
+
+
+@kernel
 def copy_records(
     data: Bytes,
     table: Ints,
@@ -392,6 +407,7 @@ def copy_records(
     """Append the records of batches from `row` on, and move their partitions' offsets.
 
     `columns` holds offsets, times, value bounds and key bounds; `keys` is empty if unwanted.
+    If it has a fifth row, each key is followed by its record's headers, and that row says where.
     Unless `header_name` is empty, that header's bytes are put in front of each value.
     Returns the row at which it stopped: a bad batch, which it marks, or one with no room.
     """
@@ -461,6 +477,10 @@ def copy_records(
                     tombstones[place] = value_size < 0
                     if len(keys):
                         key_bytes = _append(keys, key_bytes, data, key_at, max(key_size, 0))
+                        if len(columns) > HEADERS_AT:
+                            columns[HEADERS_AT, place] = key_bytes
+                            at += max(value_size, 0)
+                            key_bytes = _append(keys, key_bytes, data, at, end - at)
                         columns[3, np.uint64(out)] = key_bytes
                 at = end
                 previous = delta

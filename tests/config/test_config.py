@@ -29,6 +29,24 @@ def test_the_examples_are_valid(path, capsys):
     assert "is valid" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("fields: {label: y.*}", "fields.score needs a * too"),
+        ("fields: {score: a.*.b.*}", "more than one * or slice"),
+        ("fields: {score: *.score}", "starts with @ or * in quotes"),
+        ("fields: {id: @key}", "starts with @ or * in quotes"),
+        ("defaults: {label: maybe}", "must be one of the classes"),
+        ("labels: {topic: l, wait: 1h, fields: {label: y.*}, retract: {op: d}}", "id of its own"),
+        ("defaults: {weight: 1}", "needs fields.weight"),
+        ("labels: {topic: l, wait: 1h, retract: {a: {op: d}}}", "such as a.op"),
+    ],
+)
+def test_paths_and_defaults_that_cannot_work_are_refused(write, capsys, text, words):
+    assert main(["check", "--config", str(write(text))]) == 2
+    assert words in capsys.readouterr().err
+
+
 def test_defaults(write, tmp_path):
     config = load_config(write())
     (monitor,) = config.monitors

@@ -37,12 +37,15 @@ def anything(rng, depth):
     return rng.choice(SCALARS[: rng.choice([12, 51, None])])
 
 
-def follow(value, path):
-    for key in path.split("."):
-        if isinstance(value, list):
-            value = dict(zip(map(str, range(len(value))), value, strict=True))
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+def follow(value, steps):
+    """Any run of steps may be one key, and the longest that leads to a value wins."""
+    if isinstance(value, list) and steps:
+        value = dict(zip(map(str, range(len(value))), value, strict=True))
+    if not (isinstance(value, dict) and steps):
+        return None if steps else value
+    lengths = range(len(steps), 0, -1)
+    found = (follow(value.get(".".join(steps[:n])), steps[n:]) for n in lengths)
+    return next((item for item in found if item is not None), None)
 
 
 def spelled(values):
@@ -81,7 +84,7 @@ def test_any_paths_into_any_documents(seed):
     )
     assert not decoded.unreadable
     for path, column in decoded.columns.items():
-        truth = [follow(d, path) if d.get(path) is None else d[path] for d in documents]
+        truth = [follow(document, path.split(".")) for document in documents]
         assert spelled(column.tolist()) == spelled(truth), path
 
 

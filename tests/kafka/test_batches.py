@@ -17,6 +17,10 @@ from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
 from monitor.decode.records import RecordParts
 from monitor.kafka import batches, compression, fetch_protocol
+from monitor.kafka.batches import RecordBuffer, ResponseParser
+from monitor.kafka.fetch_protocol import FetchResponse
+from monitor.kafka.positions import Position
+from monitor.kafka.topic_state import TopicState
 from tests.kafka.watching import numbered
 from tests.support import needs
 from tests.support import record_batches as b
@@ -219,3 +223,20 @@ def test_fuzzing_with_bounds_checks():
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0, done.stderr
     assert all(word in done.stdout for word in ("corrupt_batch", "malformed response", "read"))
+
+
+def test_headers_are_handed_over_beside_keys_and_values():
+    headers = [("id", b"first"), ("idx", b"other"), ("kind", None), ("id", b"a\nb")]
+    log = b.batch(0, [b"v", None], keys=[b"k", None], headers=headers) + b.batch(2, [b"w"])
+    buffer = RecordBuffer(RecordParts(keys=True, headers=("id", "kind", "absent")))
+    topic = TopicState("t", buffer, Position(None, {0: 0}), None)
+    data = np.frombuffer(bytearray(b.response([b.partition_data(0, log, 3)])), np.uint8)
+    answer = FetchResponse(data, 11, 0)
+    parser = ResponseParser()
+    parser.begin(answer.data)
+    parser.scan(answer.topic_name(answer.topics_at)[1], 11, np.zeros(1, np.int64), topic.state)
+    assert not list(parser.unpack(topic.state, buffer, pytest.fail))
+    records = buffer.take()
+    assert (records.keys.texts(), records.values.texts()) == (["k", "", ""], ["v", "", "w"])
+    found = {name: column.texts() for name, column in records.headers.items()}
+    assert found == {"id": ["a\nb", "a\nb", ""], "kind": [""] * 3, "absent": [""] * 3}

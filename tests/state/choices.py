@@ -7,6 +7,7 @@ from monitor.errors import InputError
 from tests.support.streams import settings
 
 JOIN = {"topic": "labels", "wait": "20m", "mature_after": "5m", "fields": {"timestamp": "ts"}}
+RETRACTING = JOIN | {"retract": {"label": "0"}}
 FIRST = {"fields": {"timestamp": "ts", "id": "id"}, "segment_by": ["a"]}
 
 # By dotted key. None leaves the key out.
@@ -18,6 +19,9 @@ CHOICES = {
     "fields.id": ["id", "id2"],
     "fields.entity": [None, "user"],
     "fields.version": [None, "model", "b"],
+    "fields.score_of": [None, None, "flipped"],
+    "defaults.label": [None, "0"],
+    "defaults.score": [None, 0.0],
     "where": [None, {"model": "a"}, {"model": ["a", "b"]}, {"model": "typo"}],
     "positive_label": [None, "1", "0"],
     "threshold": [None, 0.3, 5],
@@ -37,7 +41,7 @@ CHOICES = {
     "alerts.min_drop": [None, {"roc_auc": 0.2}],
     "alerts.false_alarm_every": [None, "1d"],
     "alerts.no_data_after": [None, "1s"],
-    "labels": [None, JOIN, JOIN | {"missing": "negative"}, JOIN | {"wait": "2h"}],
+    "labels": [None, JOIN, JOIN | {"missing": "negative"}, JOIN | {"wait": "2h"}, RETRACTING],
 }
 
 

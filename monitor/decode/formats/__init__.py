@@ -1,8 +1,10 @@
 """The input formats. A new one is added here and to `Format` in `monitor.settings`."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
+from monitor.config.paths import spreads
 from monitor.config.schema import RegistrySettings
 from monitor.decode.formats.sniff import format_hint
 from monitor.decode.records import Decoder
@@ -24,7 +26,21 @@ def make_decoder(
         from monitor.decode.formats.json import JsonDecoder
 
         return JsonDecoder(paths)
+    make = partial(_schema_decoder, format, schema=schema, registry=registry, topic=topic)
+    if any(spreads(path) or "=" in path for path in paths):
+        from monitor.decode.formats.lists import ListDecoder
 
+        return ListDecoder(paths, make)
+    return make(paths)
+
+
+def _schema_decoder(
+    format: Format,
+    paths: Sequence[str],
+    schema: SchemaFile | None,
+    registry: RegistrySettings | None,
+    topic: str,
+) -> Decoder:
     from monitor.decode.formats.framing import RegistryDecoder, SchemaError
 
     # Each of the other formats is a module with `from_file` and `from_registry`.

@@ -15,6 +15,7 @@ from uuid import UUID
 import numpy as np
 from fastavro import parse_schema, schemaless_reader
 
+from monitor.decode.documents import paths_in
 from monitor.decode.formats.framing import (
     PREFIX,
     DecodedBuilder,
@@ -29,9 +30,10 @@ from monitor.decode.formats.routes import (
     Step,
     columns_of,
     decimal,
-    dotted_names,
     each,
     entry,
+    into_list,
+    into_text,
     shortest_floats,
     splits,
 )
@@ -101,7 +103,7 @@ class AvroReader:
             event: Any = schemaless_reader(BytesIO(body), parse_schema(root, dict(self._named)))
         except Exception:  # such as a date out of range
             return []
-        return dotted_names(event["_"])
+        return list(paths_in(event["_"]))
 
 
 class AvroFileDecoder:
@@ -167,6 +169,11 @@ class _WantedPath(NamedTuple):
     def then(self, key: str, rest: str | None) -> "_WantedPath":
         return _WantedPath(self.path, rest, (*self.route, entry(key)))
 
+    def in_list(self) -> "_WantedPath | None":
+        head, dot, rest = (self.rest or "").partition(".")
+        step = into_list(head)
+        return _WantedPath(self.path, rest if dot else None, (*self.route, step)) if step else None
+
 
 class _SchemaRewriter:
     """Rewrites a schema into one with the same encoding that is cheaper and safer to read.
@@ -208,6 +215,8 @@ class _SchemaRewriter:
         for want in wanted:
             if want.rest is None and kind != "null":
                 self.routes[want.path].append((*want.route, *_conversion(node)))
+            elif want.rest and kind == "string":
+                self.routes[want.path].append((*want.route, into_text(want.rest)))
         inside = [want for want in wanted if want.rest is not None]
         if kind in RECORDS:
             return self._record(node, inside)
@@ -217,7 +226,9 @@ class _SchemaRewriter:
         if kind == "array":
             # A few bytes could claim millions of items that take no room.
             empty = self._width(node["items"]) == 0
-            return {"type": "array", "items": NEVER if empty else self._rewrite(node["items"], [])}
+            listed = list(filter(None, (want.in_list() for want in inside)))
+            items = NEVER if empty else self._rewrite(node["items"], listed)
+            return {"type": "array", "items": items}
         if kind == "fixed":
             return self._fixed(node["size"])
         return "int" if kind == "enum" else kind

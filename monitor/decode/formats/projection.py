@@ -14,6 +14,8 @@ import msgspec
 import numpy as np
 
 from monitor.compiled import kernel
+from monitor.config.paths import is_list_step
+from monitor.decode.documents import Documents
 from monitor.decode.msgpack_kernels import MAP, NIL, SHORT_ARRAY, end_of, read_head
 from monitor.decode.serialized import Serialized, as_data
 from monitor.events import Bytes, Ints
@@ -41,14 +43,16 @@ class Projection:
         data = as_data(rows)
         starts = dict(zip(self._fields, _locate(data, self._layout, size), strict=True))
         columns = {}
+        whole: dict[FieldPath, Documents] = {}
         for path in self._paths:
             parts = tuple(path.split("."))
             # The struct may end above the path's end, in a field that is kept whole.
             depth = max(n + 1 for n in range(len(parts)) if parts[: n + 1] in starts)
             column = Serialized(data, starts[parts[:depth]])
-            for key in parts[depth:]:
-                column = column.inside(key)
-            columns[path] = column.overridden_by(starts[path,]) if len(parts) > 1 else column
+            column = whole.setdefault(parts[:depth], Documents(column)).walk(parts[depth:]).values
+            if len(parts) > 1:
+                column = column.overridden_by(Serialized(data, starts[path,]))
+            columns[path] = column
         return columns
 
     def _struct(self, owner: FieldPath, paths: list[FieldPath]) -> Any:
@@ -63,8 +67,8 @@ class Projection:
             self._rows.append(row)
             rows_before = len(self._rows)
             rests = [path[1:] for path in paths if path[0] == key]
-            # A number may be a place in a list, so such a field is kept whole.
-            is_object = all(rest and not rest[0].isdecimal() for rest in rests)
+            # A field that may be a list is kept whole.
+            is_object = all(rest and not is_list_step(rest[0]) for rest in rests)
             types.append(self._struct((*owner, key), rests) | None if is_object else Any)
             row[INNER] = len(self._rows) - rows_before
         names = {f"f{i}": key for i, key in enumerate(keys)}

@@ -17,6 +17,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from monitor.decode.documents import paths_in
 from monitor.decode.formats import descriptors
 from monitor.decode.formats.framing import (
     CHUNK_BYTES,
@@ -36,9 +37,10 @@ from monitor.decode.formats.routes import (
     Step,
     columns_of,
     decimal,
-    dotted_names,
     each,
     entry,
+    into_list,
+    into_text,
     shortest_floats,
     splits,
 )
@@ -157,7 +159,7 @@ class ProtobufReader:
             )
         except (SchemaError, DecodeError, JsonError, TypeError, ValueError):
             return []
-        return dotted_names(event)
+        return list(paths_in(event))
 
 
 class ProtobufFileDecoder:
@@ -235,7 +237,13 @@ class _Router:
         if message.full_name == "google.protobuf.Struct":
             path = f"fields.{path}"
         elif message.full_name == "google.protobuf.Value":
+            yield from self._field(message, f"list_value.{path}")
             path = f"struct_value.{path}"
+        elif message.full_name == "google.protobuf.ListValue":
+            path = f"values.{path}"
+        yield from self._field(message, path)
+
+    def _field(self, message: Any, path: str) -> Iterator[Route]:
         name, dot, rest = path.partition(".")
         by_json_name = {field.json_name: field for field in message.fields}
         field = message.fields_by_name.get(name) or by_json_name.get(name)
@@ -250,12 +258,18 @@ class _Router:
             key, value = field.message_type.fields
             for head, tail in splits(rest) if key.type == key.TYPE_STRING else ():
                 yield from ((get, entry(head), *route) for route in self._from(value, tail))
+        else:
+            head, dot, tail = rest.partition(".")
+            if step := into_list(head):
+                yield from ((get, step, *r) for r in self._from(field, tail if dot else None))
 
     def _from(self, field: Any, rest: str | None) -> Iterator[Route]:
         if rest is None:
             yield _conversion(field)
         elif field.message_type:
             yield from self.inside(field.message_type, rest)
+        elif field.type == FieldDescriptor.TYPE_STRING:
+            yield (into_text(rest),)
 
 
 def _getter(field: Any, check_type: bool) -> Step:

@@ -6,12 +6,18 @@ several routes where the schema offers alternatives, as in a union.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from monitor.config.paths import as_slice
+from monitor.decode.columns import as_list
+from monitor.decode.documents import Documents
 from monitor.decode.formats.framing import MALFORMED
+from monitor.decode.lists import Lists
 from monitor.decode.records import Decoded
+from monitor.decode.serialized import Serialized
 
 MAX_DECIMAL_BYTES = 64
 MAX_DECIMAL_SCALE = 150
@@ -34,12 +40,6 @@ def splits(path: str) -> Iterator[tuple[str, str | None]]:
             yield path[:at], path[at + 1 :]
 
 
-def dotted_names(event: Any, prefix: str = "") -> list[str]:
-    if not isinstance(event, dict):
-        return [prefix[:-1]] if prefix else []
-    return [name for key, item in event.items() for name in dotted_names(item, f"{prefix}{key}.")]
-
-
 def columns_of(routes: Mapping[str, Sequence[Route]], events: Items) -> Decoded:
     """Follow each path's routes; the first that gives a value wins. A None event is malformed."""
     bad = [row for row, event in enumerate(events) if event is None]
@@ -48,7 +48,7 @@ def columns_of(routes: Mapping[str, Sequence[Route]], events: Items) -> Decoded:
         found = [_follow(route, events, bad) for route in alternatives]
         column = found[0] if found else [None] * len(events)
         for other in found[1:]:
-            column = [b if a is None else a for a, b in zip(column, other, strict=True)]
+            column = list(map(_either, column, other))
         columns[path] = column
     for row in bad:
         for column in columns.values():
@@ -56,13 +56,56 @@ def columns_of(routes: Mapping[str, Sequence[Route]], events: Items) -> Decoded:
     return Decoded(columns, dict.fromkeys(bad, MALFORMED))
 
 
+def _either(first: Any, second: Any) -> Any:
+    """The items of one list may each be found by another route."""
+    if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
+        return list(map(_either, first, second))
+    return second if first is None else first
+
+
 def _follow(route: Route, column: Items, bad: list[int]) -> Items:
-    for step in route:
+    for at, step in enumerate(route):
+        if isinstance(step, _Spread):
+            return _follow_items(route[at + 1 :], step(column), bad)
         try:
             column = step(column)
         except BadItemError:
             column = [_step_one_item(step, item, row, bad) for row, item in enumerate(column)]
     return column
+
+
+def _follow_items(route: Route, lists: Items, bad: list[int]) -> Items:
+    """Follow a route from the items of all lists at once, and put the values back into lists."""
+    sizes = np.fromiter(map(len, lists), np.int64, len(lists))
+    bad_items: list[int] = []
+    values = Lists(sizes, _follow(route, list(chain.from_iterable(lists)), bad_items))
+    bad += values.owners[bad_items].tolist()
+    return as_list(values)
+
+
+class _Spread:
+    """A step to some items of each list. The rest of its route is followed from each item."""
+
+    def __init__(self, part: slice) -> None:
+        self._part = part
+
+    def __call__(self, column: Items) -> Items:
+        return [() if items is None else items[self._part] for items in column]
+
+
+def into_list(step: str) -> Step | None:
+    """The step of a route for a path's position, * or slice."""
+    if part := as_slice(step):
+        return _Spread(part)
+    if step.isdecimal():
+        at = int(step)
+        return each(lambda items: items[at] if at < len(items) else None)
+    return None
+
+
+def into_text(path: str) -> Step:
+    """A step to the values at a path, in text that holds JSON."""
+    return lambda column: as_list(Documents(Serialized.of(column)).follow(path.split(".")))
 
 
 def _step_one_item(step: Step, item: Any, row: int, bad: list[int]) -> Any:

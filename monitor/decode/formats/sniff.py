@@ -1,5 +1,7 @@
 """Guesses the format of a value that could not be read."""
 
+import re
+
 import msgspec
 
 from monitor.decode.formats.framing import (
@@ -44,6 +46,8 @@ def format_hint(value: bytes, configured: Format) -> str | None:
         return _framed_hint(value[GUID_PREFIX:], configured)
     if is_framed(value) and len(value) > PREFIX:
         return _framed_hint(value[PREFIX:], configured)
+    if configured == "json" and re.fullmatch(rb"\s*\[.*\]\s*", value, re.DOTALL):
+        return 'The value is a list. To read an event from each item, use paths such as "*.score".'
     if _is_json(value):
         return None if configured == "json" else "The value looks like JSON: set format: json."
     if not value or value[0] == 0 or _is_text(value):
