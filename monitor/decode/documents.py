@@ -2,7 +2,7 @@
 
 Three rules go beyond the syntax in `monitor.config.paths`:
 
-- A key may hold dots, or look like a list's step. The longest key that has a value wins.
+- A key may hold dots, or look like a slice or a selector. The longest key that has a value wins.
 - A path goes on into text that holds a JSON object or list.
 - Where a path spreads over a value that is no list, that value is the only item.
 """
@@ -76,12 +76,10 @@ class Documents:
     def _spread(self, step: str) -> Lists:
         """Its items are `Documents`."""
         if step not in self._items:
-            under_key = self._opened.inside(step)
-            lists = self._opened.overridden_by(under_key).lists()
-            if under_key.is_null().all():
-                lists = lists.sliced(as_slice(step) or slice(None))
-            elif step != "*":
+            if step != "*" and not (under_key := self._opened.inside(step)).is_null().all():
                 lists = under_key.lists()
+            else:
+                lists = self._opened.lists().sliced(as_slice(step) or slice(None))
             self._items[step] = Lists(lists.sizes, Documents(lists.items))
         return self._items[step]
 

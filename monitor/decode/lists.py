@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from monitor.events import Ints, Rows, concat_columns, pick
+from monitor.events import Floats, Ints, Rows, concat_columns, pick
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,13 @@ class Lists:
     def owners(self) -> Ints:
         """The row of each item."""
         return np.repeat(np.arange(len(self)), self.sizes)
+
+    def sums(self, values: Floats) -> Floats:
+        """Each row's sum of `values`, which are one for each item."""
+        if len(self) and self.sizes.min() == self.sizes.max():  # as is usual, and much faster
+            with np.errstate(all="ignore"):  # a value that is no number is infinite
+                return values.reshape(len(self), self.sizes[0]) @ np.ones(self.sizes[0])
+        return np.bincount(self.owners, values, len(self)).astype(np.float64)
 
     def sliced(self, part: slice) -> "Lists":
         """The same slice of every list. Its step is positive."""

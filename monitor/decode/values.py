@@ -57,11 +57,10 @@ def has_several(column: Column, unless_probabilities: bool = False) -> Bools:
     if not isinstance(column, Lists):
         return np.zeros(len(column), np.bool_)
     values = numbers(column.items)
-    owners = column.owners
     is_absent = np.isnan(values)
-    several: Bools = column.sizes - np.bincount(owners[is_absent], minlength=len(column)) > 1
+    several: Bools = (column.sums(1.0 - is_absent) if is_absent.any() else column.sizes) > 1
     if unless_probabilities:
-        several &= ~(np.abs(np.bincount(owners, values, len(column)) - 1) <= ROUNDING)
+        several &= ~(np.abs(column.sums(values) - 1) <= ROUNDING)
     return several
 
 
@@ -69,7 +68,7 @@ def has_several_pairs(column: Column) -> Bools:
     """Whether each row has an inner list that adds up like several pairs of probabilities."""
     if not (isinstance(column, Lists) and isinstance(inner := column.items, Lists)):
         return np.zeros(len(column), np.bool_)
-    sums = np.bincount(inner.owners, numbers(inner.items), len(inner))
+    sums = inner.sums(numbers(inner.items))
     is_pairs = (inner.sizes > 2) & (np.abs(sums - inner.sizes / 2) <= ROUNDING)
     return np.bincount(column.owners[is_pairs], minlength=len(column)) > 0
 
