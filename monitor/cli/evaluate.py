@@ -2,11 +2,13 @@
 
 from argparse import Namespace
 
+from msgspec.structs import astuple
+
 from monitor.errors import InputError
 from monitor.files.source import Source
 from monitor.normal_forms import label_text
 from monitor.offline import terminal
-from monitor.settings import Fields, MonitorSettings
+from monitor.settings import Defaults, Fields, MonitorSettings
 
 SMALL_FILE = 20_000  # rows that plain Python counts sooner than Numba loads
 DEFAULT_GOALS = {"min_precision": [0.9], "min_recall": [0.9], "max_fpr": [0.01]}
@@ -67,13 +69,17 @@ def _settings(arguments: Namespace) -> MonitorSettings:
         raise InputError("--negative-label needs a --positive-label that differs from it")
     segment_by = arguments.segment_by or []
     challengers = arguments.challenger or []
-    for name in arguments.score, arguments.label, arguments.weight, *segment_by, *challengers:
+    fields = Fields(
+        arguments.score, arguments.label, weight=arguments.weight, score_of=arguments.score_of
+    )
+    for name in *astuple(fields), *segment_by, *challengers:
         if name is not None and not (name and name.isprintable() and not set(name) & set('"\\')):
             raise InputError(f"{name!r} cannot be the name of a column")
     return MonitorSettings(
         name="evaluate",
         topic="evaluate",
-        fields=Fields(arguments.score, arguments.label, weight=arguments.weight),
+        fields=fields,
+        defaults=Defaults(label=arguments.default_label),
         positive_label=positive,
         negative_label=negative,
         threshold=arguments.threshold,
@@ -86,4 +92,4 @@ def _as_flag(key: str) -> str:
     """The flag that stands for a monitor's config key."""
     if key == "challengers":
         return "--challenger"
-    return "--" + key.removeprefix("fields.").replace("_", "-")
+    return "--" + key.removeprefix("fields.").replace("defaults.", "default-").replace("_", "-")

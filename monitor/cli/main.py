@@ -85,6 +85,8 @@ def _add_evaluate_arguments(command: argparse.ArgumentParser) -> None:
     add("--threshold", type=_finite, default=0.5, metavar="T", help="flag from here; default: 0.5")
     add("--positive-label", metavar="V", help="needed unless labels are 1/0, true/false or yes/no")
     add("--negative-label", metavar="V", help="default: all but the positive label")
+    add("--default-label", metavar="V", help="what an absent label means; default: unlabelled")
+    add("--score-of", metavar="COL", help="the predicted class, if the score is that class's")
 
     add = partial(
         command.add_argument_group("more results (repeatable)").add_argument, action="append"

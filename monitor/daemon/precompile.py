@@ -97,7 +97,7 @@ def _reading() -> None:
     from monitor.kafka.batches import warm_up
 
     warm_up()
-    column = JsonDecoder(["a.0"]).decode(Packed.of([b"{}"])).columns["a.0"]
+    column = JsonDecoder(["a.0", "a.*"]).decode(Packed.of([b"{}"])).columns["a.0"]
     numbers(column)
     coded(column)
     times(["2000-01-01"], 0)

@@ -88,8 +88,8 @@ def one_class(is_positive: bool, intake: Intake, name: SettingName = as_config_k
     elif is_positive and not settings.labels and intake.unlabelled:
         return (
             f"every label is positive, and {intake.unlabelled:,} events have none. If the producer "
-            "leaves out a label of 0 or false, as proto3's JSON does, set `defaults: {label: 0}` "
-            "in the monitor's config"
+            "leaves out a label of 0 or false, as proto3's JSON does, set "
+            f"{name('defaults.label')} to 0"
         )
     return (
         f"every label is {'positive' if is_positive else 'negative'}, so AUC and some other "
@@ -135,7 +135,7 @@ def threshold_problems(
         if flag_rate and threshold <= 0.5 <= scores[0] < scores[-1] <= 1:
             problems["flags_all"] = (
                 f"{problems['flags_all']}. If the score is that of the predicted class, name that "
-                "class's field in the monitor's fields.score_of instead"
+                f"class's field in {name('fields.score_of')} instead"
             )
     return problems
 

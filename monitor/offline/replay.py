@@ -23,7 +23,7 @@ from monitor.stats.metrics import METRICS
 from monitor.stats.sums import COUNT, END, START
 
 # Problems that the report's other sections and notes already explain.
-TOLD_ELSEWHERE = ("mostly_rejected", "baseline_refused", "backfill")
+TOLD_ELSEWHERE = ("mostly_rejected", "baseline_refused", "backfill", "partly_read")
 
 
 @dataclass

@@ -14,7 +14,7 @@ from monitor.daemon.feed import Feed
 from monitor.daemon.monitor_log import MonitorLog
 from monitor.daemon.read_loop import ReadLoop
 from monitor.decode.intake import Intake
-from monitor.decode.problems import clock_ahead
+from monitor.decode.problems import clock_ahead, partly_read
 from monitor.decode.table import RECORD_TIME, Table
 from monitor.decode.topic import TopicDecoder, topic_decoders
 from monitor.events import SECOND, Events
@@ -59,6 +59,7 @@ class PendingSummary:
     def take(self, progress: WorkerProgress, group: str) -> Summary:
         self._log.intake(self._intake)
         self._log.problems({"clock_ahead": clock_ahead(self._intake.skew, self.settings.topic)})
+        self._log.problems({"partly_read": partly_read(self._intake)})
         rows = in_time_order(self._parts) if self._parts else None
         if rows and len(self._parts) > 1 and rows.size > 2 * len(rows):  # else it would not shrink
             rows = condense(rows, self.settings)

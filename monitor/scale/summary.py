@@ -164,6 +164,7 @@ def applied_by_workers(settings: MonitorSettings) -> dict[str, Any]:
         "fields.timestamp": settings.fields.timestamp,
         "fields.weight": settings.fields.weight,
         **version,
+        **{key: f"{key}={to}" for key, to in settings.reading_options.items() if to is not None},
     }
 
 

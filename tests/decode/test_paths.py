@@ -265,7 +265,7 @@ def test_defaults_stand_for_absent_fields():
     events, intake = take([{"r": [{}]}, {}], fields={"score": "r.*.s"}, defaults=defaults)
     assert (pairs(events), intake.rejected) == ([(0, 0)], {"missing_score": 1})
     _, intake = take([{"score": 0.8}, {"score": 0.9, "label": 1}])
-    assert "defaults: {label: 0}" in one_class(True, intake)
+    assert "defaults.label to 0" in one_class(True, intake)
     joined, _ = take(values[:1], [b"a"], defaults={"label": "0"}, labels=JOIN)
     assert joined.label.tolist() == [-1]
 

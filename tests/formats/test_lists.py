@@ -108,3 +108,22 @@ def test_files_of_batches(name, tmp_path, capsys):
 
     assert evaluate(start)["confusion"] == {"tp": 1, "fp": 0, "fn": 0, "tn": 1}
     assert "seem to hold several predictions" in evaluate(start.replace("*", "0"))["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags"),
+    [
+        ([{"score": 0.9, "label": 1}, {"score": 0.2}], ["--default-label", "0"]),
+        (
+            [{"score": 0.8, "label": 1, "c": 1}, {"score": 0.9, "label": 0, "c": 0}],
+            ["--score-of", "c"],
+        ),
+    ],
+)
+def test_evaluate_names_the_flag_that_reads_a_file_right(rows, flags, tmp_path, capsys):
+    path = tmp_path / "a.jsonl"
+    path.write_text("\n".join(map(json.dumps, rows)))
+    assert main(["evaluate", str(path)]) == 0
+    assert flags[0] in capsys.readouterr().out
+    assert main(["evaluate", str(path), "--json", *flags]) == 0
+    assert json.loads(capsys.readouterr().out)["confusion"] == {"tp": 1, "fp": 0, "fn": 0, "tn": 1}
