@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 
+from monitor.alerts import rule
+from monitor.alerts.arrays import EXPECTED
 from monitor.core.monitor import Monitor
 from monitor.events import Events
 from tests.support.alert_runs import events_until, fired, is_new_page, pages
@@ -149,3 +151,41 @@ def test_heavy_tailed_weights_are_quiet():
     taken = stream.take(7 * DAY)
     weight = stream.random.lognormal(0, 2, len(taken))
     assert Monitor(settings()).add(dataclasses.replace(taken, weight=weight)) == []
+
+
+# The next terms decide only close calls, so their tests set the detector's arrays by hand.
+
+
+def detector_of(monitor):
+    return monitor._overall.alerts._detector
+
+
+@pytest.mark.parametrize(("recall", "alerts"), [(0.57, 0), (0.5, 1)])
+def test_a_third_of_a_drop_must_be_below_the_baseline(recall, alerts):
+    monitor = Monitor(
+        settings(baseline={"values": {"recall": 0.6}}, alerts={"metrics": ["recall"]})
+    )
+    detector_of(monitor)._arrays.weekly[0, 0, EXPECTED] = 0.2
+    hits = np.diff(np.floor(np.arange(301) * recall))
+    assert len(pages(monitor.add(events(hits, np.ones(300), 1e9 + np.arange(300))))) == alerts
+
+
+def test_a_learned_baseline_has_wobble_of_its_own():
+    monitor = auc_monitor(baseline={"learn": 5000})
+    monitor.add(spells(Stream(prevalence=0.5), 100, 5000, 0.02))
+    arrays = detector_of(monitor)._arrays
+    learned = rule.harmless_variance(arrays, 0, 0, 512)
+    arrays.references["size"] = np.inf  # as for a given value
+    assert learned > 2 * rule.harmless_variance(arrays, 0, 0, 512)
+
+
+@pytest.mark.parametrize(("value", "has_recovered"), [(0.79, False), (0.81, True)])
+def test_half_of_the_drop_must_be_gone(value, has_recovered):
+    detector = detector_of(auc_monitor(baseline={"values": {"roc_auc": 0.85}}))
+    verdict = detector._arrays.verdicts[0, 0]
+    verdict["side"] = 1
+    verdict["fired_drop"] = verdict["mean_drop"] = 0.1
+    look = np.array([(0, 0, 1, 1e6, 4.5, 0)], rule.LOOK)[0]
+    reading = np.array([(value, 1e6, 0.85, 0, 0)], rule.READING)[0]
+    found = rule._has_recovered(detector._arrays, look, 0, detector._table[0], reading)
+    assert found == has_recovered
