@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-CORES := $(shell getconf _NPROCESSORS_ONLN)
 IS_NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 
 .PHONY: demo test lint bench soak always
@@ -10,7 +9,7 @@ demo: .venv/has-demo
 
 test: .venv/has-test
 	@$(BIN)/python -m monitor.daemon.precompile
-	$(BIN)/pytest -q -n $$(( $(CORES) < 4 ? $(CORES) + 1 : 4 ))
+	$(BIN)/pytest -q -n 4
 
 lint: .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

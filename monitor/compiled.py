@@ -55,11 +55,13 @@ def _forgiving_cache() -> Any:
     class ForgivingCache(FunctionCache):  # type: ignore[misc]
         def load_overload(self, signature: Any, context: Any) -> Any:
             try:
-                return super().load_overload(signature, context)
+                code = super().load_overload(signature, context)
             except Exception:  # unpickling a damaged file can raise anything
                 with suppress(OSError):
                     self.flush()  # an empty index, to which the new code can be added
                 return None
+            # Two processes that compile at once can save different signatures under one file name.
+            return code if code and code.signature.args == tuple(signature) else None
 
         def save_overload(self, signature: Any, code: Any) -> None:
             try:

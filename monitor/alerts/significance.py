@@ -18,8 +18,16 @@ from monitor.compiled import inner_kernel
 from monitor.events import Floats
 from monitor.stats import metrics
 from monitor.stats.histogram import NEG, POS, SCORE
-from monitor.stats.metrics import FLAGGED, NEGATIVES, PASSED, POSITIVES, RATIO, STEADY, Metric
-from monitor.stats.metrics import MIN_EVIDENCE as MIN_EVIDENCE
+from monitor.stats.metrics import (
+    FLAGGED,
+    MIN_EVIDENCE,
+    NEGATIVES,
+    PASSED,
+    POSITIVES,
+    RATIO,
+    STEADY,
+    Metric,
+)
 from monitor.stats.sums import AUC, KS, NEGATIVE_SPREAD, POSITIVE_SPREAD, SQUARE
 
 # For a comparison that is made now and then, and not after every step: chance reaches it once in

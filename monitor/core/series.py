@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from msgspec.structs import asdict
 
 from monitor.alerts.alert import Changes
@@ -29,11 +28,6 @@ class SeriesReport:
     def baselines(self) -> Counts:
         """As far as they are learned."""
         return self.reference.counts
-
-    @property
-    def phases(self) -> Ints:
-        """0 for a series whose baseline is not armed."""
-        return self.reference.is_armed.astype(np.int64)
 
     def baseline_values(self, metric: Metric) -> Floats:
         """NaN for a series that has no baseline yet."""

@@ -69,17 +69,15 @@ class LoggedMonitor:
         changed_at = time.time_ns() // 1000 if store.get(self._section, "is_live") else 0
         is_unchanged = self._has_same_settings()
         if store.keys(self._calls_section) and not is_unchanged:
-            settings_then, baseline_then = self._saved_settings()
-            LoggedMonitor(store, kind, settings_then, baseline_then, make).save()
+            self._settings, self._baseline = self._saved_settings()
+            self._restore(store.load(self._section), make)
+            self.save()
+            self._settings = settings
+            self._baseline = baseline
         saved, self.notes = exchange(store, self._section, meaning(settings, baseline), time.time())
-        self.monitor = make(settings, baseline, store)
-        self.history = History(settings)
         if saved:
-            self.history.restore(part_of(saved, "history"))
-            self.notes += self.monitor.restore(saved | {"changed_at": changed_at})
-        del saved
-        release_freed()  # the replay needs that memory
-        self._replay()
+            saved["changed_at"] = changed_at
+        self.notes += self._restore(saved, make)
         if not is_unchanged:  # no calls can be logged until a snapshot has the new settings
             self.replay_seconds = math.inf
 
@@ -121,6 +119,19 @@ class LoggedMonitor:
         self._batches = 0
         self.unlogged_rows = 0
         self.replay_seconds = 0.0
+
+    def _restore(self, saved: Snapshot, make: MakeMonitor) -> list[str]:
+        """Make the monitor, bring it up to date, and return its notes. This empties `saved`."""
+        self.monitor = make(self._settings, self._baseline, self._store)
+        self.history = History(self._settings)
+        notes = []
+        if saved:
+            self.history.restore(part_of(saved, "history"))
+            notes = self.monitor.restore(saved)
+        saved.clear()
+        release_freed()  # the replay needs that memory
+        self._replay()
+        return notes
 
     def _keep(self, call: Call) -> None:
         self.unlogged_rows += call.rows

@@ -9,15 +9,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from monitor.alerts.baseline import Baseline
-from monitor.alerts.significance import MIN_EVIDENCE
 from monitor.errors import InputError
 from monitor.events import NEGATIVE, Events
 from monitor.files.history_file import HistoryFile
 from monitor.files.reading import Reading, open_file, without_join
 from monitor.files.saved import is_saved_baseline, read_baseline
 from monitor.files.source import Source
-from monitor.files.tally import FileCounts, rarer_class
+from monitor.files.tally import FileCounts
 from monitor.settings import MonitorSettings
+from monitor.stats.metrics import MIN_EVIDENCE, rarer_class
 
 log = logging.getLogger("scorewatch")
 
@@ -35,7 +35,7 @@ def load_baseline(settings: MonitorSettings) -> Baseline | None:
 
 
 def check_classes(baseline: Baseline, path: Path) -> None:
-    rarer = rarer_class(baseline.labelled)
+    rarer = rarer_class(baseline.labelled.sums[0])
     if rarer == 0:
         raise InputError(f"{path} needs both positive and negative labels to be a baseline")
     if rarer < MIN_EVIDENCE:

@@ -7,12 +7,11 @@ then on neighbouring scores share a bin. Confusion counts are always exact.
 import numpy as np
 
 from monitor.alerts.baseline import BASELINE_BINS, SEGMENT_BASELINE_BINS, Baseline
-from monitor.alerts.significance import MIN_EVIDENCE
 from monitor.events import UNLABELLED, Coded, Events, Ints
 from monitor.segments.slots import OTHER, Segment
 from monitor.settings import MAX_SEGMENTS, MonitorSettings
 from monitor.stats.counts import EXACT, Batch, Counts
-from monitor.stats.metrics import NEGATIVES, POSITIVES, effective_size
+from monitor.stats.metrics import MIN_EVIDENCE, rarer_class
 from monitor.stats.sums import END, START
 
 EXACT_SCORES = 1 << 20  # distinct ones, which is more than six decimals can spell
@@ -73,7 +72,7 @@ class FileCounts:
         segments = {
             key: _timeless(counts)
             for key, counts in self.segments(SEGMENT_BASELINE_BINS).items()
-            if key != self._other and rarer_class(counts) >= MIN_EVIDENCE
+            if key != self._other and rarer_class(counts.sums[0]) >= MIN_EVIDENCE
         }
         labelled = self._labelled.counts
         return Baseline(
@@ -106,11 +105,6 @@ class FileCounts:
             has_room = key in self._slots or len(self._slots) < MAX_SEGMENTS
             slots[code] = self._slots.setdefault(key if has_room else self._other, len(self._slots))
         return slots[segment.codes]
-
-
-def rarer_class(counts: Counts) -> float:
-    """The effective number of positives or of negatives, whichever is less."""
-    return min(float(effective_size(counts.sums[0], cells)) for cells in (POSITIVES, NEGATIVES))
 
 
 def _timeless(counts: Counts) -> Counts:

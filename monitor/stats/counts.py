@@ -164,16 +164,6 @@ class Batch:
     def earliest(self) -> int:
         return int(self.events.time.min())
 
-    @cached_property
-    def newest(self) -> Ints:
-        """The newest time so far at each event."""
-        time = self.events.time
-        return (
-            np.ascontiguousarray(time)
-            if (time[1:] >= time[:-1]).all()
-            else np.maximum.accumulate(time)
-        )
-
 
 @inner_kernel
 def _longest(sums: Floats) -> int:

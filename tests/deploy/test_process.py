@@ -1,4 +1,4 @@
-"""The process in a hostile container: few files, a full disk, an early signal, another system."""
+"""The process in a tight container: few files, a full disk, an early signal, another system."""
 
 import os
 import resource
@@ -45,6 +45,14 @@ def test_a_full_disk_or_a_damaged_cache_costs_only_a_compile(tmp_path):
     assert run("full").startswith("42 compiled\n")
     assert run() == "42 compiled\n"
     assert run() == "42 cached\n"
+
+    # A process that compiled at the same time has put its code for floats under the same name.
+    [for_integers] = tmp_path.rglob("*.nbc")
+    script = "import program; program.double(0.5)"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    [for_floats] = set(tmp_path.rglob("*.nbc")) - {for_integers}
+    for_integers.write_bytes(for_floats.read_bytes())
+    assert run() == "42 compiled\n"
 
 
 def test_sigterm_is_handled_before_the_daemon_is_imported(tmp_path):

@@ -197,7 +197,7 @@ def test_a_backlog_with_a_stall_and_then_with_half_the_labels(tmp_path, broker):
     judged = PREDICTIONS[PREDICTIONS.ts <= early("matured_timestamp_seconds")]
     assert early.confusion(ALL) == confusion(judged[~judged.ts.between(first, last)], "truth")
     assert early.by("cause", "monitor_problem") == {"labels_in_doubt": 1}
-    assert {"precision", "roc_auc"} & set(late.by("metric", "alert_firing"))
+    assert late("explained_drop_firing", metric="precision", cause="prevalence")
 
 
 def test_an_alert_amid_fewer_positives_points_to_the_label_producers(tmp_path, broker):
@@ -208,7 +208,8 @@ def test_an_alert_amid_fewer_positives_points_to_the_label_producers(tmp_path, b
     monitors = [monitor(fields=TIMED, label_fields=TIMED, wait="1h")]
     with Daemon(tmp_path, broker, monitors) as daemon:
         scrape = daemon.when(lambda s: s("monitor_problem", cause="labels_missing"))
-    assert scrape("label_coverage_ratio") < 0.95 and scrape("alert_firing", metric="precision")
+    assert scrape("label_coverage_ratio") < 0.95
+    assert scrape("explained_drop_firing", metric="precision", cause="prevalence")
 
 
 def test_a_silent_label_partition_is_named_and_the_model_is_not_blamed(tmp_path, broker):

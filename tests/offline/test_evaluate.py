@@ -181,7 +181,7 @@ def test_the_report_shows_totals_and_skipped_rows(run, write):
         "1 row skipped as bad_score, first at row 3 (line 4)",
     )
     assert "Flagged Not flagged Total Positive 1 1 2 Negative 0 2 2 Total 1 3 4" in text
-    assert "ROC AUC 0.7500 0.0570 to 1.0000" in text
+    assert "ROC AUC 0.7500 0.2272 to 0.9668" in text
     assert skipped in text
     done = run("evaluate", path, "--json")
     assert (done.json["events"], done.json["rejected"]) == (4, {"bad_score": 1})

@@ -69,7 +69,8 @@ def test_a_renamed_monitor_keeps_its_state_also_after_a_crash(tmp_path, broker):
     main = MONITOR | {"baseline": {"learn": 5000}}
     with Daemon(tmp_path, broker, [main]) as daemon:
         daemon.ready()
-        write(logs, Events.concat([stream.take(6000), stream.take(6000, 0.55)]))
+        with broker.lock:
+            write(logs, Events.concat([stream.take(6000), stream.take(6000, 0.55)]))
         before = daemon.when(lambda s: s("events_total") == 12_000)
         daemon.kill()
         daemon.config["monitors"] = [main | {"name": "crashed"}]

@@ -2,11 +2,13 @@
 
 import json
 import random
+import re
 from contextlib import closing
 
 import numpy as np
 import pytest
 
+from monitor.core.history import SPANS
 from monitor.errors import InputError
 from monitor.files.baselines import load_baseline
 from tests.reliability.helpers import later
@@ -42,7 +44,9 @@ def assert_same(found, expected):
 
 def state_of(running):
     running.snapshot()
-    return running.store.load("monitor/m")
+    saved = running.store.load("monitor/m")
+    coarse_chart = re.compile(rf"history/groups/\w+/(?!{SPANS[0]}/)")  # its spacing may differ
+    return {key: value for key, value in saved.items() if not coarse_chart.match(key)}
 
 
 @pytest.mark.parametrize("seed", range(6))
