@@ -14,7 +14,7 @@ from tests.support.brokers import Mock
 from tests.support.daemon import COMMAND, PATIENCE, Daemon
 
 KERNEL = """
-import resource, signal, sys
+import json, os, resource, signal, sys
 from monitor.compiled import kernel
 
 @kernel
@@ -24,7 +24,8 @@ def double(number):
 if sys.argv[1:]:  # every write to a file fails, as on a full disk
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-print(double(21), "cached" if double.stats.cache_hits else "compiled")
+number = json.loads(os.environ.get("NUMBER", "21"))
+print(double(number), "cached" if double.stats.cache_hits else "compiled")
 """
 
 
@@ -48,8 +49,9 @@ def test_a_full_disk_or_a_damaged_cache_costs_only_a_compile(tmp_path):
 
     # A process that compiled at the same time has put its code for floats under the same name.
     [for_integers] = tmp_path.rglob("*.nbc")
-    script = "import program; program.double(0.5)"
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    environment["NUMBER"] = "0.5"
+    assert run() == "1.0 compiled\n"
+    del environment["NUMBER"]
     [for_floats] = set(tmp_path.rglob("*.nbc")) - {for_integers}
     for_integers.write_bytes(for_floats.read_bytes())
     assert run() == "42 compiled\n"
