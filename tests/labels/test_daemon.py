@@ -220,6 +220,7 @@ def test_a_silent_label_partition_is_named_and_the_model_is_not_blamed(tmp_path,
     monitors = [monitor(fields=TIMED, label_fields=TIMED, wait="1h", missing="negative")]
     with Daemon(tmp_path, broker, monitors) as daemon:
         daemon.logged("labels have stopped in partition 2 of topic labels")
+        daemon.when(lambda s: s("alert_firing", metric="labels_stalled"))  # withheld in a backlog
         scrape = daemon.when(lambda s: (s("matured_timestamp_seconds") or 0) > STOP - 1.1 * HOUR)
     judged = PREDICTIONS[PREDICTIONS.ts <= scrape("matured_timestamp_seconds")]
     assert scrape.confusion(ALL) == confusion(judged, "truth")
