@@ -24,7 +24,7 @@ EVENT_KEYS = ["topic", "fields.score", "fields.weight", "where"]
 EVENT_KEYS += [*OPTIONAL_SCORE_KEYS, "defaults.weight"]
 LABEL_KEYS = ["fields.label", "positive_label", "negative_label", "labels", "labels.missing"]
 LABEL_KEYS += OPTIONAL_LABEL_KEYS
-BASELINE_KEYS = ["baseline.id", "baseline.file"]
+NEW_BASELINE_KEYS = ["baseline.id", "baseline.file"]
 
 # What waits in a label join was read under these.
 JOIN_KEYS = [
@@ -109,7 +109,7 @@ def compare(was: Meaning, now: Meaning, named_segments: int) -> SettingsChange:
         return bool(names)
 
     from_here = ", from the next unread event. To read the topic again, use an empty state_dir"
-    baseline = changed(BASELINE_KEYS, "the baseline and its alerts start afresh")
+    baseline = changed(NEW_BASELINE_KEYS, "the baseline and its alerts start afresh")
     if changed(EVENT_KEYS, f"windows, baselines and alerts start afresh{from_here}"):
         return SettingsChange(
             events=True,

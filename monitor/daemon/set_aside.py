@@ -8,10 +8,10 @@ writes none of their data again. The section "aside" lists them.
 from typing import Any
 
 from monitor.core.settings_change import (
-    BASELINE_KEYS,
     EVENT_KEYS,
     JOIN_KEYS,
     LABEL_KEYS,
+    NEW_BASELINE_KEYS,
     Meaning,
     compare,
     differing,
@@ -29,7 +29,7 @@ _COSTLY_KEYS = [
     EVENT_KEYS,
     LABEL_KEYS,
     ["id"],
-    BASELINE_KEYS,
+    NEW_BASELINE_KEYS,
     ["segment_by"],
     ["fields.version"],
     ["fields.timestamp"],
